@@ -1,0 +1,3 @@
+from dist_pg.cli import main
+
+main()

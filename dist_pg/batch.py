@@ -1,0 +1,47 @@
+"""The two things that travel: a `Snapshot` to the workers and a `Batch` back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All that a worker needs to act: the actor's weights and its observation normalizer."""
+
+    version: int
+    weights: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What B environments did in T steps under one snapshot. Raw, with no values or advantages.
+
+    A *segment* is a stretch of one column that ends with its episode or with the column.
+    `final_observation` has the observation that followed each segment, column after column.
+    """
+
+    version: int
+    observation: np.ndarray  # [T, B, features]
+    action: np.ndarray  # [T, B, action size], unclipped
+    log_prob: np.ndarray  # [T, B]
+    reward: np.ndarray  # [T, B]
+    terminated: np.ndarray  # [T, B]
+    truncated: np.ndarray  # [T, B]
+    final_observation: np.ndarray  # [segments, features]
+    length: np.ndarray  # [B]; below T only with whole episodes, where the rest is padding
+    memory: np.ndarray  # [B, memory width], the policy's state before the first step
+
+    @property
+    def steps(self) -> int:
+        return int(self.length.sum())
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A batch, with what only its worker can know."""
+
+    batch: Batch
+    episodes: list[tuple[float, int]]  # return and length of those that ended in the batch
+    busy_seconds: float
+    idle_seconds: float  # since the worker's previous batch

@@ -1,0 +1,31 @@
+"""The `dist-pg` command. Each command imports what it needs only when it runs."""
+
+import sys
+
+import typer
+
+from dist_pg import interrupts
+from dist_pg.cli import options, training, using
+from dist_pg.errors import InputError, TrainingError
+
+app = typer.Typer(
+    help="Distributed policy gradients from stale, reused batches.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command(epilog=options.settings_help())(training.train)
+for command in (training.config, training.resume, using.evaluate, using.ui):
+    app.command()(command)
+
+
+def main() -> None:
+    """Exit status: 0 done, 2 bad input, 1 anything else."""
+    try:
+        with interrupts.raising():
+            app(prog_name="dist-pg")
+    except (InputError, TrainingError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,60 @@
+"""Standard output carries the result and nothing else."""
+
+import dataclasses
+import json
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+
+
+def report(work: Callable[[], Any], *, as_json: bool) -> None:
+    """Print the dataclass that `work` returns; a run that ends early still prints its own."""
+    try:
+        with stdout_to_stderr():
+            result = work()
+    except BaseException as error:
+        if hasattr(error, "result"):
+            show(dataclasses.asdict(error.result), as_json=as_json)
+        if isinstance(error, KeyboardInterrupt):
+            print("Stopped.", file=sys.stderr)
+            raise typer.Exit(1) from None
+        raise
+    show(dataclasses.asdict(result), as_json=as_json)
+
+
+def show(fields: dict[str, Any], *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(_finite(fields), allow_nan=False))
+        return
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        text = f"{value:.6g}" if isinstance(value, float) else "-" if value is None else value
+        print(f"{name:<{width}}  {text}")
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """By descriptor, because an environment may print from C."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity; settings read the text "inf" back as one."""
+    if isinstance(value, dict):
+        return {name: _finite(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

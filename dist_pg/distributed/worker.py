@@ -1,0 +1,52 @@
+"""The Ray actor: a `Sampler` that reports its failures as values."""
+
+import os
+import traceback
+from dataclasses import dataclass
+
+import cloudpickle
+import torch
+
+from dist_pg.batch import Delivery, Snapshot
+from dist_pg.envs.task import importing_from
+from dist_pg.errors import InputError, TrainingError
+from dist_pg.sampling.sampler import Sampler
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    fatal: bool = False  # a new worker would fail in the same way
+
+
+class RolloutWorker:
+    def placed(self) -> None:
+        """Answers once Ray has found room for this actor."""
+
+    def start(
+        self, assignment: bytes, number: int, folders: list[str], variables: dict[str, str]
+    ) -> Failure | None:
+        """The assignment stays serialized until the modules that it names can be imported."""
+        os.environ.update(variables)
+        torch.set_num_threads(1)
+        try:
+            with importing_from(folders):
+                self._sampler = Sampler(cloudpickle.loads(assignment), number)
+        except Exception as error:
+            return _failure(error)
+        return None
+
+    def sample(self, snapshot: Snapshot, fragment: int) -> Delivery | Failure:
+        try:
+            return self._sampler.sample(snapshot, fragment)
+        except Exception as error:
+            return _failure(error)
+
+    def close(self) -> None:
+        self._sampler.close()
+
+
+def _failure(error: Exception) -> Failure:
+    if isinstance(error, TrainingError | InputError):
+        return Failure(str(error), fatal=True)
+    return Failure(traceback.format_exc().strip())

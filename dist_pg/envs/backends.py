@@ -1,0 +1,70 @@
+"""Choosing a back end. The fast one is used only where it is the very same task."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from dist_pg.envs.batched_mujoco import BatchedMujocoEnvs
+from dist_pg.envs.locomotion import BY_ENTRY_POINT
+from dist_pg.envs.task import Task
+from dist_pg.envs.vector import Envs, GymnasiumEnvs
+
+BACKENDS: dict[str, Callable[[Task, Sequence[int]], Envs]] = {
+    "gymnasium": GymnasiumEnvs,
+    "mujoco.batch": BatchedMujocoEnvs,
+}
+
+_MATCHED_OPTIONS = {
+    "contact_cost_range",
+    "contact_cost_weight",
+    "contact_force_range",
+    "ctrl_cost_weight",
+    "exclude_current_positions_from_observation",
+    "forward_reward_weight",
+    "frame_skip",
+    "healthy_angle_range",
+    "healthy_reward",
+    "healthy_state_range",
+    "healthy_z_range",
+    "include_cfrc_ext_in_observation",
+    "include_cinert_in_observation",
+    "include_cvel_in_observation",
+    "include_qfrc_actuator_in_observation",
+    "main_body",
+    "max_episode_steps",
+    "reset_noise_scale",
+    "terminate_when_unhealthy",
+}
+_TRIAL_STEPS = 40
+
+
+def choose(task: Task, setting: str) -> tuple[str, str]:
+    """The name of the back end for `task`, and the reason if it is not the fast one."""
+    if setting == "gymnasium":
+        return "gymnasium", "sampling.backend asks for it"
+    if task.spec.entry_point not in BY_ENTRY_POINT:
+        return "gymnasium", "this task has no batched version"
+    if task.spec.additional_wrappers:
+        return "gymnasium", "the batched task has no wrappers"
+    if unmatched := sorted((task.spec.kwargs.keys() | task.kwargs.keys()) - _MATCHED_OPTIONS):
+        return "gymnasium", f"the batched task does not take {', '.join(unmatched)}"
+    if not _agrees_in_trial(task):
+        return "gymnasium", "the batched task differs from this Gymnasium's in a trial"
+    return "mujoco.batch", ""
+
+
+def _agrees_in_trial(task: Task) -> bool:
+    """Guards against releases of Gymnasium or MuJoCo that the parity tests have not seen."""
+    generator = np.random.default_rng(0)
+    plain = GymnasiumEnvs(task, [0])
+    try:
+        fast = BatchedMujocoEnvs(task, [0])
+        pairs = [(fast.reset(), plain.reset())]
+        for _ in range(_TRIAL_STEPS):
+            action = task.spaces.decode(generator.uniform(-1, 1, (1, task.spaces.action_size)))
+            pairs += zip(fast.step(action)[:4], plain.step(action)[:4], strict=True)
+        return all(np.allclose(ours, theirs, rtol=1e-6, atol=1e-6) for ours, theirs in pairs)
+    except (AttributeError, TypeError, ValueError):  # an option renamed, a shape changed
+        return False
+    finally:
+        plain.close()

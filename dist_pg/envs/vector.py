@@ -1,0 +1,59 @@
+"""The one interface to many environments, and its back end for any Gymnasium environment."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from dist_pg.envs.task import Task
+
+
+class Step(NamedTuple):
+    """Arrays are new at each step. An episode that ends is reset within the same step."""
+
+    observation: np.ndarray  # [B, features], float32; after an end, the next episode's first
+    reward: np.ndarray  # [B], float64
+    terminated: np.ndarray  # [B]
+    truncated: np.ndarray  # [B]
+    final_observations: dict[int, np.ndarray]  # by environment, for the episodes that ended
+
+
+class Envs(Protocol):
+    def reset(self) -> np.ndarray:
+        """Start every environment from its seed. Called once."""
+
+    def step(self, action: np.ndarray, active: np.ndarray | None = None) -> Step:
+        """Step the environments that the mask `active` marks, or all. The rest stand still."""
+
+    def close(self) -> None: ...
+
+
+class GymnasiumEnvs:
+    def __init__(self, task: Task, seeds: Sequence[int]) -> None:
+        self._encode, self._seeds = task.spaces.encode, seeds
+        self._envs = [task.make() for _ in seeds]
+        self._observation = np.zeros((len(seeds), task.spaces.features), np.float32)
+
+    def reset(self) -> np.ndarray:
+        for index, (env, seed) in enumerate(zip(self._envs, self._seeds, strict=True)):
+            self._observation[index] = self._encode(env.reset(seed=seed)[0])
+        return self._observation.copy()
+
+    def step(self, action: np.ndarray, active: np.ndarray | None = None) -> Step:
+        count = len(self._envs)
+        reward, finals = np.zeros(count), {}
+        terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
+        for index in range(count) if active is None else np.flatnonzero(active).tolist():
+            env = self._envs[index]
+            observation, gain, died, timed_out, _ = env.step(action[index])
+            reward[index] = gain if isinstance(gain, float) else np.asarray(gain).item()
+            if died or timed_out:
+                terminated[index], truncated[index] = bool(died), bool(timed_out)
+                finals[index] = self._encode(observation)
+                observation, _ = env.reset()
+            self._observation[index] = self._encode(observation)
+        return Step(self._observation.copy(), reward, terminated, truncated, finals)
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()

@@ -1,0 +1,19 @@
+"""The failures that dist_pg explains to its user in one message."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A wrong id, setting, file or folder. The command line exits with status 2."""
+
+
+class TrainingError(RuntimeError):
+    """A run cannot go on, for a reason that the message gives. Exit status 1."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence naming the valid name nearest to `name`, or "" if none is near."""
+    by_lower_case = {candidate.lower(): candidate for candidate in valid}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""

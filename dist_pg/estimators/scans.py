@@ -1,0 +1,40 @@
+"""Linear recurrences along the first axis, in log2(T) array operations instead of T.
+
+Each round joins every step's span with the span beside it, so the spans double.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def scan_back(term: Tensor, carry: Tensor) -> Tensor:
+    """`x_t = term_t + carry_t * x_{t+1}`, with `x = 0` after the last step."""
+    total, carry = term.clone(), carry.clone()
+    for span in _spans(len(term)):
+        total[:-span] += carry[:-span] * total[span:]
+        carry[:-span] = carry[:-span] * carry[span:]
+    return total
+
+
+def scan_forward(term: Tensor, carry: Tensor) -> Tensor:
+    """`x_t = term_t + carry_t * x_{t-1}`, with `x = 0` before the first step."""
+    return scan_back(term.flip(0), carry.flip(0)).flip(0)
+
+
+def log_scan_forward(log_term: Tensor, log_carry: Tensor) -> Tensor:
+    """The logarithm of `scan_forward`, for products too large or too small to hold."""
+    total, carry = log_term.clone(), log_carry.clone()
+    for span in _spans(len(log_term)):
+        total[span:] = torch.logaddexp(total[span:], carry[span:] + total[:-span])
+        carry[span:] = carry[span:] + carry[:-span]
+    return total
+
+
+def log(value: float) -> float:
+    return math.log(value) if value > 0 else -math.inf
+
+
+def _spans(length: int) -> list[int]:
+    return [1 << doublings for doublings in range(max(length - 1, 0).bit_length())]

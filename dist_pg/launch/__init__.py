@@ -1,0 +1,1 @@
+"""Config -> parts -> loop: the only wiring."""

@@ -1,0 +1,1 @@
+"""Batch -> better policy."""

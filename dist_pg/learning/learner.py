@@ -1,0 +1,129 @@
+"""The learner: replay -> score -> estimator -> update rule."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dist_pg.batch import Batch, Snapshot
+from dist_pg.config import Config
+from dist_pg.errors import InputError, TrainingError
+from dist_pg.estimators.weights import effective_fraction
+from dist_pg.learning import minibatches
+from dist_pg.learning.adam import Adam
+from dist_pg.learning.replay import Entry, Replay
+from dist_pg.learning.rules import RULES, Update
+from dist_pg.learning.scoring import Scored, score
+from dist_pg.learning.steps import Steps
+from dist_pg.policies.agent import Agent
+
+
+def choose_device(setting: str) -> torch.device:
+    if setting == "cuda" and not torch.cuda.is_available():
+        raise InputError(f"device is cuda, but torch {torch.__version__} finds no GPU here.")
+    return torch.device("cuda" if setting != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+class Learner:
+    def __init__(self, agent: Agent, config: Config, device: torch.device, seed: int) -> None:
+        self.agent, self.config, self.device = agent.to(device), config, device
+        self.version = 0
+        self.env_steps = 0
+        self.is_whole = True  # False once an update has failed part way
+        cap = config.learner.max_grad_norm
+        self.optimizers = {
+            "actor": Adam(agent.actor, max_grad_norm=cap),
+            "critic": Adam(agent.critic, max_grad_norm=cap),
+        }
+        self._replay = Replay(window=config.learner.window, max_lag=config.lag_bound)
+        self._generator = np.random.default_rng(seed)
+
+    def snapshot(self) -> Snapshot:
+        return self.agent.actor.snapshot(self.version)
+
+    def accepts(self, batch: Batch) -> bool:
+        return self.version - batch.version <= self.config.lag_bound
+
+    @property
+    def schedule(self) -> float:
+        """The share of their initial values that the step sizes have now."""
+        linear = self.config.learner.schedule == "linear"
+        return max(1 - self.env_steps / self.config.steps, 0.0) if linear else 1.0
+
+    @torch.no_grad()
+    def update(self, batches: Sequence[Batch]) -> dict[str, float]:
+        """Train on the window with these accepted batches added, and return the metrics."""
+        self._replay.add([Entry(b.version, Steps.from_batch(b, self.device)) for b in batches])
+        window = self._replay.usable(self.version)
+        fresh = sum(batch.steps for batch in batches)
+        scored = score(self.agent, Steps.join([entry.steps for entry in window]), self.config)
+        metrics = self._describe(window, scored)
+
+        self.is_whole = False
+        RULES[self.config.update](
+            Update(
+                actor=self.agent.actor,
+                optimizer=self.optimizers["actor"],
+                scored=scored,
+                config=self.config,
+                fresh_steps=fresh,
+                schedule=self.schedule,
+                generator=self._generator,
+            )
+        )
+        self._fit_critic(scored, fresh)
+        # Last, so that a snapshot's own batches are exactly on-policy at the next update.
+        self.agent.actor.normalizer.update(scored.steps.observation[-fresh:])
+        if not self._is_finite():
+            raise TrainingError(
+                f"Update {self.version + 1} made the weights NaN or infinite. "
+                "Lower lr, or check the size of the rewards; the last checkpoint is intact."
+            )
+        self.is_whole = True
+        self.version += 1
+        self.env_steps += fresh
+        return metrics
+
+    def _is_finite(self) -> bool:
+        tensors = [optimizer.weights for optimizer in self.optimizers.values()]
+        tensors += [self.agent.actor.normalizer.scale, self.agent.critic.normalizer.scale[None]]
+        return bool(torch.cat(tensors).isfinite().all())
+
+    def _fit_critic(self, scored: Scored, fresh: int) -> None:
+        critic, settings = self.agent.critic, self.config.learner
+        critic.rescale(scored.value_target[-fresh:])
+        target = critic.normalizer.standardize(scored.value_target)[:, None]
+        for rows in minibatches.of_rows(
+            len(target),
+            samples=settings.critic_passes * fresh,
+            size=settings.minibatch,
+            generator=self._generator,
+            device=self.device,
+        ):
+            activations = critic.mlp.activations(scored.features.index_select(0, rows))
+            shortfall = target.index_select(0, rows).sub_(activations[-1])
+            critic.mlp.backward(activations, shortfall.div_(len(rows)))
+            self.optimizers["critic"].ascend(settings.critic_lr * self.schedule)
+
+    def _describe(self, window: list[Entry], scored: Scored) -> dict[str, float]:
+        lags = [self.version - entry.version for entry in window]
+        log_ratio, target = scored.log_ratio, scored.value_target
+        on_device: dict[str, Tensor] = {
+            "weights/ess": effective_fraction(scored.weight),
+            "weights/truncated": scored.capped.float().mean(),
+            "weights/max": scored.weight.max(),
+            "policy/kl_to_behavior": (log_ratio.expm1() - log_ratio).mean(),
+            "policy/entropy": self.agent.actor.distribution.entropy(scored.output).mean(),
+            "critic/value": scored.value.mean(),
+            "critic/explained_variance": (
+                1 - (target - scored.value).var(correction=0) / target.var(correction=0)
+            ),
+        }
+        values = torch.stack(list(on_device.values())).tolist()
+        return dict(zip(on_device, values, strict=True)) | {
+            "lag/mean": float(np.average(lags, weights=[len(entry.steps) for entry in window])),
+            "lag/max": max(lags),
+            "learner/lr": self.config.lr * self.schedule,
+            "learner/replay_steps": len(target),
+        }

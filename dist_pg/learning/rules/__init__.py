@@ -1,0 +1,13 @@
+"""Update rules. Each takes the estimator's coefficients as given, so staleness is corrected once."""
+
+from collections.abc import Callable
+
+from dist_pg.learning.rules import adam, clip, natural
+from dist_pg.learning.rules.update import Update
+
+RULES: dict[str, Callable[[Update], None]] = {
+    "adam": adam.step,
+    "clip": clip.step,
+    "natural": natural.step,
+    "trpo": natural.step_with_line_search,
+}

@@ -1,0 +1,37 @@
+"""What an update rule is given, and the bounds that the rules share."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from dist_pg.config import Config
+from dist_pg.learning.adam import Adam
+from dist_pg.learning.scoring import Scored
+from dist_pg.policies.agent import Actor
+
+
+@dataclass(frozen=True)
+class Update:
+    actor: Actor
+    optimizer: Adam
+    scored: Scored
+    config: Config
+    fresh_steps: int
+    schedule: float  # multiplies the step size
+    generator: np.random.Generator
+
+
+def headroom(scored: Scored, *, clip_range: float, behavior_bound: float) -> Tensor:
+    """How far each `log q = log pi_new - log pi` may move in its advantage's direction.
+
+    Upward, `q <= min(1 + eps, c / rho)`; downward, `q >= max(1 - eps, 1 / (c * rho))`.
+    `eps` bounds this update and `c` all the updates that reuse the step. The result is
+    negative where earlier updates have already gone past `c`.
+    """
+    log_bound = math.log(behavior_bound)
+    fall = -math.log1p(-clip_range) if clip_range < 1 else math.inf
+    upward = (log_bound - scored.log_ratio).clamp(max=math.log1p(clip_range))
+    downward = (log_bound + scored.log_ratio).clamp(max=fall)
+    return upward.where(scored.advantage > 0, downward)

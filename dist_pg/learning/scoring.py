@@ -1,0 +1,100 @@
+"""Today's view of stored steps: ratios, values, weights and returns, computed anew at each use."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dist_pg.config import MONTE_CARLO, Config
+from dist_pg.estimators import baselines, episodes, family, weights
+from dist_pg.learning.steps import Steps
+from dist_pg.policies.agent import Agent
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Everything is `[N, ...]`, under the policy at the start of the update."""
+
+    steps: Steps
+    inputs: Tensor  # normalized observations
+    features: Tensor
+    output: Tensor  # the actor network's
+    log_prob: Tensor
+    log_ratio: Tensor  # to the behavior policy
+    value: Tensor
+    value_target: Tensor
+    weight: Tensor  # scaled to mean 1
+    capped: Tensor
+    advantage: Tensor  # the return less its baseline, scaled to unit size
+
+    @property
+    def coefficient(self) -> Tensor:
+        return self.weight * self.advantage
+
+
+@torch.no_grad()
+def score(agent: Agent, steps: Steps, config: Config) -> Scored:
+    actor = agent.actor
+    inputs = actor.normalize(steps.observation)
+    features = actor.features(inputs, steps.sequences)
+    output = actor.mlp(features)
+    log_prob = actor.distribution.log_prob(output, steps.action)
+    log_ratio = log_prob - steps.log_prob
+
+    value = agent.critic(features)
+    final_memory = features[steps.last_rows, inputs.shape[1] :]
+    final_value = agent.critic(actor.step(steps.final_observation, final_memory)[0])
+    terms = family.terms(
+        config.estimator,
+        log_ratio=log_ratio,
+        reward=steps.reward,
+        value=value,
+        next_value=value.roll(-1).index_copy_(0, steps.last_rows, final_value),
+        terminated=steps.terminated,
+        truncated=steps.last,
+        gamma=config.gamma,
+        gae_lambda=config.gae_lambda,
+        weight_cap=config.weight_cap,
+        trace_cap=config.trace_cap,
+        prefix_decay=config.prefix_decay,
+    )
+    weight = weights.scaled_to_mean_one(terms.log_weight)
+    if config.estimator in MONTE_CARLO:
+        advantage = terms.returns - baseline(config, terms.returns, value, steps)
+    else:
+        advantage = terms.returns - (weight * terms.returns).mean()
+    size = (weight * advantage.double().square()).mean().sqrt().to(advantage.dtype)
+    return Scored(
+        steps=steps,
+        inputs=inputs,
+        features=features,
+        output=output,
+        log_prob=log_prob,
+        log_ratio=log_ratio,
+        value=value,
+        value_target=terms.value_target,
+        weight=weight,
+        capped=terms.capped,
+        advantage=advantage / size.clamp(min=torch.finfo(size.dtype).tiny),
+    )
+
+
+def baseline(config: Config, returns: Tensor, value: Tensor, steps: Steps) -> Tensor:
+    """What a Monte Carlo estimator subtracts from its returns.
+
+    A whole column is left out, not only the sample's episode: how many more episodes its
+    column holds depends on that episode's length.
+    """
+    column = steps.opens_column.cumsum(0)
+    match config.learner.baseline:
+        case "value" if config.estimator in family.WHOLE_RETURN:
+            return episodes.at_start(value, steps.last)
+        case "value":
+            return value
+        case "mean":
+            return baselines.mean_of_others(returns, key=torch.zeros_like(column), group=column)
+        case "timestep":
+            time = episodes.timestep(steps.last)
+            return baselines.mean_of_others(returns, key=time, group=column)
+        case _:  # the optimal one differs by parameter, so the `adam` rule subtracts it
+            return torch.zeros_like(returns)

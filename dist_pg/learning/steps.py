@@ -1,0 +1,77 @@
+"""Experience as the learner keeps it: flat, on its device, one segment after another.
+
+No scan crosses a segment's end, so fragments of any length and whole episodes can lie end
+to end with no padding, and the estimators see one long column.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dist_pg.batch import Batch
+from dist_pg.policies.memory import Sequences
+
+
+@dataclass(frozen=True)
+class Steps:
+    observation: Tensor  # [N, features]
+    action: Tensor  # [N, action size]
+    log_prob: Tensor  # [N], under the behavior policy
+    reward: Tensor  # [N]
+    terminated: Tensor  # [N]
+    last: Tensor  # [N], the last step of its segment
+    opens_column: Tensor  # [N]; columns are sampled independently of one another
+    final_observation: Tensor  # [S, features]
+    memory: Tensor  # [S, memory width], before the segment's first step
+    lengths: np.ndarray  # [S]
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    @property
+    def sequences(self) -> Sequences:
+        return Sequences(self.lengths, self.memory)
+
+    @cached_property
+    def last_rows(self) -> Tensor:
+        return torch.from_numpy(self.lengths.cumsum() - 1).to(self.reward.device)
+
+    @classmethod
+    def from_batch(cls, batch: Batch, device: torch.device) -> "Steps":
+        time = np.arange(len(batch.reward))
+        valid = time < batch.length[:, None]  # [B, T]
+
+        def flat(array: np.ndarray) -> np.ndarray:
+            return array.swapaxes(0, 1)[valid]
+
+        position = np.broadcast_to(time, valid.shape)[valid]
+        last = flat(batch.terminated | batch.truncated) | np.roll(position == 0, -1)
+        lengths = np.diff(np.flatnonzero(last), prepend=-1)
+        # A segment that does not open its column opens an episode, with nothing to remember.
+        memory = np.zeros((len(lengths), batch.memory.shape[1]), batch.memory.dtype)
+        memory[position[lengths.cumsum() - lengths] == 0] = batch.memory
+        arrays = {
+            "observation": flat(batch.observation),
+            "action": flat(batch.action),
+            "log_prob": flat(batch.log_prob),
+            "reward": flat(batch.reward),
+            "terminated": flat(batch.terminated),
+            "last": last,
+            "opens_column": position == 0,
+            # Copied like the rest: a view would pin the whole batch in Ray's object store.
+            "final_observation": batch.final_observation.copy(),
+            "memory": memory,
+        }
+        tensors = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+        return cls(**tensors, lengths=lengths)
+
+    @classmethod
+    def join(cls, parts: Sequence["Steps"]) -> "Steps":
+        names = [field.name for field in dataclasses.fields(cls) if field.name != "lengths"]
+        tensors = {name: torch.cat([getattr(part, name) for part in parts]) for name in names}
+        return cls(**tensors, lengths=np.concatenate([part.lengths for part in parts]))

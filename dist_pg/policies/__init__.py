@@ -1,0 +1,1 @@
+"""Distributions, networks and normalizers: what turns an observation into an action."""

@@ -1,0 +1,33 @@
+"""Plain words on what limits a run, each with the setting to change."""
+
+import logging
+
+from dist_pg.config import Config
+from dist_pg.progress.meter import Meter
+
+log = logging.getLogger(__name__)
+
+
+def before_training(config: Config) -> None:
+    if config.workers > 1 and config.updates_per_round >= 1.5:
+        log.warning(
+            "Fragments are at their floor, so one round of %d workers makes %.1f updates, and that "
+            "lag costs return. Raise sampling.fresh_steps to %d.",
+            config.workers,
+            config.updates_per_round,
+            config.parallel_envs * config.fragment,
+        )
+
+
+def after_training(config: Config, meter: Meter) -> None:
+    if not config.workers:
+        return
+    learner, workers = meter.waiting_shares
+    if learner > workers:
+        verdict = "Sampling limits this run; more workers help if there are cores for them"
+    else:
+        verdict = "The learner limits this run; lower learner.passes or raise learner.minibatch"
+    waits = f"The learner waited {learner:.0%} of the time and the workers {workers:.0%}"
+    log.info("%s. %s.", waits, verdict)
+    if dropped := meter.totals.dropped_steps:
+        log.info("%s steps came later than max_lag allows and were dropped.", f"{dropped:,}")

@@ -1,0 +1,130 @@
+"""Counts what the loop does, and turns the counts into rows of metrics."""
+
+import dataclasses
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from dist_pg.batch import Delivery
+
+RECENT_EPISODES = 32
+
+
+@dataclass
+class Totals:
+    """What a run has counted over all its attempts. Kept in checkpoints."""
+
+    returns: list[float] = field(default_factory=list)  # of the recent episodes
+    lengths: list[int] = field(default_factory=list)
+    episodes: int = 0
+    dropped_steps: int = 0
+    worker_restarts: int = 0
+    updates: int = 0
+    lag_sum: float = 0.0
+    ess_sum: float = 0.0
+
+    @property
+    def return_mean(self) -> float | None:
+        return fmean(self.returns) if self.returns else None
+
+    @property
+    def lag_mean(self) -> float | None:
+        return self.lag_sum / self.updates if self.updates else None
+
+    @property
+    def ess_mean(self) -> float | None:
+        return self.ess_sum / self.updates if self.updates else None
+
+
+class Meter:
+    def __init__(self, totals: Totals) -> None:
+        self.totals = dataclasses.replace(totals)
+        self.latest: dict[str, float] = {}  # the last update's metrics
+        self.steps_per_s: float | None = None
+        self._earlier_restarts = totals.worker_restarts
+        self._started: float | None = None
+        self._steps = self._alive = 0
+        self._seconds: defaultdict[str, float] = defaultdict(float)
+        # These cover the time since the last row.
+        self._row_seconds: defaultdict[str, float] = defaultdict(float)
+        self._row_updates: list[dict[str, float]] = []
+
+    @contextmanager
+    def timing(self, activity: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        # Start-up is not waiting: the clock begins with the first batch.
+        self._add_seconds(activity, time.perf_counter() - max(began, self._started or began))
+
+    def count_delivery(self, delivery: Delivery, *, accepted: bool) -> None:
+        totals = self.totals
+        if self._started is None:
+            self._started = time.perf_counter() - delivery.busy_seconds
+        self._add_seconds("worker busy", delivery.busy_seconds)
+        self._add_seconds("worker idle", delivery.idle_seconds)
+        totals.episodes += len(delivery.episodes)
+        recent = delivery.episodes[-RECENT_EPISODES:]
+        totals.returns = [*totals.returns, *(gain for gain, _ in recent)][-RECENT_EPISODES:]
+        totals.lengths = [*totals.lengths, *(length for _, length in recent)][-RECENT_EPISODES:]
+        if accepted:
+            self._steps += delivery.batch.steps
+        else:
+            totals.dropped_steps += delivery.batch.steps
+
+    def count_update(self, metrics: dict[str, float], *, alive: int, restarts: int) -> None:
+        assert self._started is not None
+        self.latest, self._alive = metrics, alive
+        self.steps_per_s = self._steps / (time.perf_counter() - self._started)
+        self._row_updates.append(metrics)
+        self.totals.updates += 1
+        self.totals.lag_sum += metrics["lag/mean"]
+        self.totals.ess_sum += metrics["weights/ess"]
+        self.totals.worker_restarts = self._earlier_restarts + restarts
+
+    def take_row(self) -> dict[str, float]:
+        """The metrics since the last row: means over its updates. Empty if there were none."""
+        updates, totals = self._row_updates, self.totals
+        if not updates:
+            return {}
+        row = {name: fmean(update[name] for update in updates) for name in updates[0]}
+        for name in ("lag/max", "weights/max"):
+            row[name] = max(update[name] for update in updates)
+        learner_waiting, workers_waiting = _waiting_shares(self._row_seconds)
+        row |= {
+            "episode/count": totals.episodes,
+            "lag/dropped_steps": totals.dropped_steps,
+            "learner/updates": totals.updates,
+            "speed/steps_per_s": self.steps_per_s or 0.0,
+            "waiting/learner": learner_waiting,
+            "waiting/workers": workers_waiting,
+            "workers/alive": self._alive,
+            "workers/restarts": totals.worker_restarts,
+        }
+        if totals.returns:
+            row |= {
+                "episode/return": fmean(totals.returns),
+                "episode/length": fmean(totals.lengths),
+            }
+        self._row_updates = []
+        self._row_seconds.clear()
+        return {name: value for name, value in row.items() if math.isfinite(value)}
+
+    @property
+    def waiting_shares(self) -> tuple[float, float]:
+        """The shares of this attempt's time that the learner and the workers have waited."""
+        return _waiting_shares(self._seconds)
+
+    def _add_seconds(self, activity: str, seconds: float) -> None:
+        self._seconds[activity] += seconds
+        self._row_seconds[activity] += seconds
+
+
+def _waiting_shares(seconds: defaultdict[str, float]) -> tuple[float, float]:
+    def share(idle: str, busy: str) -> float:
+        return seconds[idle] / ((seconds[idle] + seconds[busy]) or 1)
+
+    return share("waiting", "learning"), share("worker idle", "worker busy")

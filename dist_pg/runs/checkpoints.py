@@ -1,0 +1,135 @@
+"""Checkpoints: one safetensors file each, with the rest as JSON in its header. No pickle."""
+
+import hashlib
+import json
+import logging
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from dist_pg.config import Config, validate
+from dist_pg.errors import InputError
+from dist_pg.learning.learner import Learner
+from dist_pg.policies.agent import Agent
+from dist_pg.progress.meter import Totals
+from dist_pg.runs.files import write_atomically
+from dist_pg.spaces import Spaces
+
+FORMAT = 1
+
+log = logging.getLogger(__name__)
+
+
+class _Damaged(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    config: Config
+    spaces: Spaces
+    env_steps: int
+    version: int
+    totals: Totals
+    tensors: dict[str, Tensor]
+
+    @classmethod
+    def of(cls, learner: Learner, spaces: Spaces, totals: Totals) -> "Checkpoint":
+        parts = {"agent": learner.agent.state_dict()}
+        parts |= {f"adam.{name}": adam.state() for name, adam in learner.optimizers.items()}
+        tensors = {
+            f"{part}.{name}": tensor.detach().cpu().clone()
+            for part, state in parts.items()
+            for name, tensor in state.items()
+        }
+        return cls(learner.config, spaces, learner.env_steps, learner.version, totals, tensors)
+
+    def agent(self) -> Agent:
+        agent = Agent(self.spaces, self.config.policy, seed=0)
+        agent.load_state_dict(self._part("agent"))
+        return agent
+
+    def restore(self, learner: Learner) -> None:
+        learner.agent.load_state_dict(self._part("agent"))
+        for name, adam in learner.optimizers.items():
+            adam.restore(self._part(f"adam.{name}"))
+        learner.env_steps, learner.version = self.env_steps, self.version
+
+    def _part(self, part: str) -> dict[str, Tensor]:
+        names = (name for name in self.tensors if name.startswith(f"{part}."))
+        return {name.removeprefix(f"{part}."): self.tensors[name] for name in names}
+
+
+def save(checkpoint: Checkpoint, folder: Path) -> Path:
+    """Write it, and delete all but the newest `run.keep_checkpoints` up to it."""
+    state = json.dumps(
+        {
+            "config": checkpoint.config.resolved(),
+            "spaces": checkpoint.spaces.to_json(),
+            "env_steps": checkpoint.env_steps,
+            "version": checkpoint.version,
+            "totals": asdict(checkpoint.totals),
+        }
+    )
+    header = {"format": str(FORMAT), "state": state, "sha256": _digest(state, checkpoint.tensors)}
+    path = folder / f"step-{checkpoint.env_steps:015d}.safetensors"
+    write_atomically(path, safetensors.torch.save(checkpoint.tensors, header))
+    # Later ones can only be damaged ones that a resume passed over; they do not count as kept.
+    up_to_this = [other for other in newest_first(folder) if other <= path]
+    for old in up_to_this[checkpoint.config.run.keep_checkpoints :]:
+        old.unlink()
+    return path
+
+
+def newest_first(folder: Path) -> list[Path]:
+    return sorted(folder.glob("step-*.safetensors"), reverse=True)
+
+
+def read_newest(folder: Path) -> Checkpoint:
+    """The newest one that is whole."""
+    damaged = []
+    for path in newest_first(folder):
+        try:
+            checkpoint = _read(path)
+        except _Damaged:
+            damaged.append(path.name)
+            continue
+        if damaged:
+            log.warning("%s is damaged; using %s.", ", ".join(damaged), path.name)
+        return checkpoint
+    if damaged:
+        raise InputError(f"Every checkpoint in {folder} is damaged: {', '.join(damaged[:3])}.")
+    raise InputError(f"{folder} holds no checkpoint.")
+
+
+def _read(path: Path) -> Checkpoint:
+    try:
+        with safe_open(path, framework="pt") as file:
+            header = file.metadata() or {}
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        written_format, text, digest = int(header["format"]), header["state"], header["sha256"]
+    except (SafetensorError, OSError, KeyError, ValueError) as error:
+        raise _Damaged from error
+    if written_format > FORMAT:
+        raise InputError(f"{path} was written by a newer dist_pg; upgrade dist_pg.")
+    if digest != _digest(text, tensors):
+        raise _Damaged
+    state = json.loads(text)
+    return Checkpoint(
+        config=validate(state["config"]),
+        spaces=Spaces.from_json(state["spaces"]),
+        env_steps=state["env_steps"],
+        version=state["version"],
+        totals=Totals(**state["totals"]),
+        tensors=tensors,
+    )
+
+
+def _digest(state: str, tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(state.encode())
+    for name in sorted(tensors):
+        digest.update(name.encode() + tensors[name].numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,100 @@
+"""Which MLflow store a run uses, and a quiet client for it."""
+
+import logging
+import os
+import re
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+from filelock import FileLock
+
+from dist_pg.errors import InputError
+from dist_pg.runs.folder import RUNS
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+NONE = "none"
+_SQLITE = "sqlite:///"
+_SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks")
+
+# MLflow reads these as it is imported or called. The user's own values win.
+ENVIRONMENT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    # By default one call to a dead server blocks for minutes; the tracker retries by itself.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+}
+
+
+def choose_uri(given: str | None) -> str:
+    """The flag, else `MLFLOW_TRACKING_URI`, else a SQLite file under `runs/`."""
+    uri = given or os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(RUNS / "mlflow.db")
+    if uri.lower() == NONE:
+        return NONE
+    if path := sqlite_file(uri):
+        return sqlite_uri(path) + "".join(uri.partition("?")[1:])
+    scheme = re.match(r"(\w+)(\+\w+)?://.", uri)
+    if uri != "databricks" and not (scheme and scheme[1] in _SCHEMES):
+        raise InputError(
+            f"The tracking URI '{without_password(uri)}' should be http(s)://HOST:PORT, "
+            "sqlite:///FILE, another database's URI, or none."
+        )
+    return uri
+
+
+def sqlite_uri(path: Path) -> str:
+    return _SQLITE + str(path.resolve()).replace("%", "%25").replace("?", "%3F")
+
+
+def sqlite_file(uri: str) -> Path | None:
+    is_file = uri.startswith(_SQLITE)
+    return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])) if is_file else None
+
+
+def without_password(uri: str) -> str:
+    return re.sub(r"(?<=://)([^/:@]*):[^/]*@", r"\1@", uri)
+
+
+def with_password(stored: str) -> str:
+    """Passwords are never stored; `MLFLOW_TRACKING_URI` supplies one if it names the same store."""
+    from_environment = os.environ.get("MLFLOW_TRACKING_URI", "")
+    return from_environment if without_password(from_environment) == stored else stored
+
+
+def is_server(uri: str) -> bool:
+    return urlsplit(uri).scheme in ("http", "https")
+
+
+def connect(uri: str) -> "MlflowClient":
+    for name, value in ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    from mlflow import MlflowClient
+
+    logging.getLogger("alembic").setLevel(logging.ERROR)
+    with _exclusively(uri):
+        return MlflowClient(uri)
+
+
+def experiment_id(client: "MlflowClient", uri: str, name: str) -> str:
+    with _exclusively(uri):
+        if experiment := client.get_experiment_by_name(name):
+            return experiment.experiment_id
+        # MLflow's default for a database is ./mlruns, in whatever folder is current.
+        home = (sqlite_file(uri) or RUNS / "mlflow.db").resolve().with_name("mlflow-artifacts")
+        local = not is_server(uri) and not uri.startswith("databricks")
+        return client.create_experiment(name, home.as_uri() if local else None)
+
+
+def _exclusively(uri: str) -> AbstractContextManager[object]:
+    """Runs that start together on a new SQLite file would race to create its tables."""
+    path = sqlite_file(uri)
+    if path is None:
+        return nullcontext()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(path.with_name(f".{path.name}.lock"))

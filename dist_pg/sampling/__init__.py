@@ -1,0 +1,1 @@
+"""Environment + snapshot -> batch."""

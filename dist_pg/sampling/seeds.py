@@ -1,0 +1,32 @@
+"""Random streams. None occurs twice: not across workers, replacements, resumes or seeds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Seeds:
+    seed: int
+    attempt: int  # 0 for a new run, and one more at each resume
+
+    def initial_weights(self) -> int:
+        return self._draw(0)
+
+    def minibatches(self) -> int:
+        return self._draw(1, self.attempt)
+
+    def actions(self, worker: int) -> int:
+        return self._draw(2, self.attempt, worker)
+
+    def global_generators(self, worker: int) -> int:
+        return self._draw(3, self.attempt, worker)
+
+    def environments(self, worker: int, count: int) -> list[int]:
+        """Consecutive from a random start: many environments take only 32 bits of seed, and
+        thousands of independent 32-bit draws would collide."""
+        start = self._draw(4, self.attempt) + worker * count
+        return [(start + index) % 2**32 for index in range(count)]
+
+    def _draw(self, *key: int) -> int:
+        return int(np.random.SeedSequence(self.seed, spawn_key=key).generate_state(1)[0])

@@ -1,0 +1,39 @@
+"""Where the loop gets its batches: the interface, and the source that needs no Ray."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from dist_pg.batch import Delivery, Snapshot
+from dist_pg.sampling.sampler import Assignment, Sampler
+
+
+class Source(Protocol):
+    @property
+    def alive(self) -> int:
+        """Workers that are sampling."""
+
+    @property
+    def restarts(self) -> int: ...
+
+    def deliveries(self, snapshot: Snapshot) -> Iterator[Delivery]:
+        """Give the workers this policy, then yield batches for as long as the caller takes them."""
+
+    def close(self) -> None: ...
+
+
+class InProcess:
+    """One sampler that takes turns with the learner, so that a run repeats bit for bit."""
+
+    alive = 0
+    restarts = 0
+
+    def __init__(self, assignment: Assignment) -> None:
+        self._sampler = Sampler(assignment, worker=0)
+        self._fragment = assignment.config.fragment
+
+    def deliveries(self, snapshot: Snapshot) -> Iterator[Delivery]:
+        while True:
+            yield self._sampler.sample(snapshot, self._fragment)
+
+    def close(self) -> None:
+        self._sampler.close()

@@ -1,0 +1,82 @@
+"""YAML 1.2 in and out: one reader for config files, presets and `--set` values."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from dist_pg.errors import InputError
+
+MAX_BYTES = 128 * 1024
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+
+
+class _Constructor(SafeConstructor):
+    """Leaves dates as text, so that every value can be stored as JSON."""
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+def read(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    return parse(content, source=str(path))
+
+
+def parse(text: bytes | str, *, source: str) -> Any:
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{source} is larger than the limit of {MAX_BYTES // 1024} KiB.")
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    yaml.max_depth = MAX_DEPTH
+    try:
+        document = yaml.load(text)
+    except MaxDepthExceededError:
+        raise _too_deep(source) from None
+    except MarkedYAMLError as error:
+        problem = f"{error.problem}"[:200]
+        if "'\\t'" in problem:
+            problem = "found a tab, and YAML takes only spaces there"
+        raise InputError(f"{source}, line {error.problem_mark.line + 1}: {problem}.") from None
+    except (YAMLError, ValueError, TypeError) as error:
+        problem = " ".join(str(error).split())[:200]
+        raise InputError(f"{source} is not YAML in UTF-8 or UTF-16: {problem}.") from None
+    _check_expansion(document, source)
+    return document
+
+
+def dump(document: Any) -> str:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    text = io.StringIO()
+    yaml.dump(document, text)
+    return text.getvalue()
+
+
+def _check_expansion(document: Any, source: str) -> None:
+    """Aliases let a small file stand for a huge or an endless document."""
+    pending, count = [(document, 1)], 0
+    while pending:
+        node, depth = pending.pop()
+        if depth > MAX_DEPTH:
+            raise _too_deep(source)
+        if isinstance(node, dict | list):
+            count += len(node)
+            if count > MAX_VALUES:
+                raise InputError(f"{source} expands past the limit of {MAX_VALUES:,} values.")
+            children = node.values() if isinstance(node, dict) else node
+            pending.extend((child, depth + 1) for child in children)
+
+
+def _too_deep(source: str) -> InputError:
+    return InputError(f"{source} is nested deeper than the limit of {MAX_DEPTH} levels.")
