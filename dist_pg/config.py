@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -62,7 +62,7 @@ Cap = Annotated[float, BeforeValidator(_number)]  # may be infinite
 
 
 class Group(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 class SamplingConfig(Group):
@@ -109,13 +109,13 @@ class PolicyConfig(Group):
 
 
 class LearnerConfig(Group):
-    window: Count = Field(8, ge=1, description="The replay holds this many updates' fresh steps.")
+    window: Count = Field(4, ge=1, description="The replay holds this many updates' fresh steps.")
     passes: Real = Field(
-        16.0, gt=0, description="Times that `clip` trains the actor on a step in the step's life."
+        10.0, gt=0, description="Times that `clip` trains the actor on a step in the step's life."
     )
-    critic_passes: Real = Field(16.0, gt=0, description="The same for the critic, under any rule.")
+    critic_passes: Real = Field(8.0, gt=0, description="The same for the critic, under any rule.")
     minibatch: Count = Field(512, ge=1, description="Steps per minibatch.")
-    critic_lr: Real = Field(1e-3, ge=0, description="The critic's Adam step size.")
+    critic_lr: Real = Field(2e-3, ge=0, description="The critic's Adam step size.")
     schedule: Literal["linear", "constant"] = Field(
         "linear", description="`linear` takes step sizes and the KL budget to 0 at `steps`."
     )
@@ -162,7 +162,7 @@ class Config(Group):
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where the learner runs.")
     gamma: Real = Field(0.99, ge=0, le=1, description="The discount.")
     gae_lambda: Real = Field(0.95, ge=0, le=1, description="The decay of the advantage's trace.")
-    lr: Real = Field(7e-4, ge=0, description="The actor's Adam step size.")
+    lr: Real = Field(1e-3, ge=0, description="The actor's Adam step size.")
     weight_cap: Cap = Field(2.0, gt=0, description="Cap on the prefix weight.")
     trace_cap: Cap = Field(1.0, gt=0, description="Cap on each ratio in the advantage's trace.")
     prefix_decay: Real = Field(
@@ -180,10 +180,10 @@ class Config(Group):
         description="No batch older than this many updates is trained on. "
         "By default it follows from `lag`, the workers and the window.",
     )
-    sampling: SamplingConfig = SamplingConfig()
-    policy: PolicyConfig = PolicyConfig()
-    learner: LearnerConfig = LearnerConfig()
-    run: RunConfig = RunConfig()
+    sampling: SamplingConfig = Field(default_factory=SamplingConfig)
+    policy: PolicyConfig = Field(default_factory=PolicyConfig)
+    learner: LearnerConfig = Field(default_factory=LearnerConfig)
+    run: RunConfig = Field(default_factory=RunConfig)
 
     @field_validator("env_kwargs", "sampling", "policy", "learner", "run", mode="before")
     @classmethod
@@ -250,10 +250,19 @@ class Config(Group):
 def fields(group: type[Group] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     """Every setting, by its dotted name."""
     for name, field in group.model_fields.items():
-        if isinstance(field.default, Group):
-            yield from fields(type(field.default), f"{prefix}{name}.")
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Group):
+            yield from fields(field.annotation, f"{prefix}{name}.")
         else:
             yield prefix + name, field
+
+
+def describe() -> Iterator[tuple[str, str, str]]:
+    """Each setting's name, its default as one would type it, and its documentation."""
+    for name, field in fields():
+        default = "" if field.is_required() else json.dumps(field.default).strip('"')
+        choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+        listed = f" One of {', '.join(choices)}." if len(choices) > 1 else ""
+        yield name, default, f"{field.description}{listed}"
 
 
 def validate(settings: Mapping[str, Any]) -> Config:

@@ -16,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command(epilog=options.settings_help())(training.train)
+app.command(cls=options.ListsSettings)(training.train)
 for command in (training.config, training.resume, using.evaluate, using.ui):
     app.command()(command)
 

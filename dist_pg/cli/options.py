@@ -3,48 +3,53 @@
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from dist_pg import presets
-from dist_pg.config import Config, fields
 from dist_pg.errors import InputError
 
 
-def _setting(name: str, metavar: str) -> Any:
-    """Flags are text, so that they are checked by the same rules as a config file."""
-    return typer.Option(f"--{name}", metavar=metavar, help=Config.model_fields[name].description)
+def _text(flag: str, metavar: str, help: str) -> Any:
+    """Settings' flags are text, so that they are checked by the same rules as a config file."""
+    return typer.Option(flag, metavar=metavar, help=help)
 
 
 Target = Annotated[
     str, typer.Argument(metavar="TARGET", help="A Gymnasium id, module:EnvId or a YAML config.")
 ]
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder or its MLflow run id.")]
-Steps = Annotated[str | None, _setting("steps", "N")]
-Workers = Annotated[str | None, _setting("workers", "N")]
-Seed = Annotated[str | None, _setting("seed", "N")]
-Estimator = Annotated[str | None, _setting("estimator", "NAME")]
-Update = Annotated[str | None, _setting("update", "NAME")]
-Device = Annotated[str | None, _setting("device", "auto|cpu|cuda")]
-Out = Annotated[
-    str | None,
-    typer.Option("--out", metavar="DIR", help="The run's folder; by default a new one in runs/."),
-]
+Steps = Annotated[str | None, _text("--steps", "N", "Environment steps in all, such as 1M.")]
+Workers = Annotated[str | None, _text("--workers", "N", "Rollout workers; 0 needs no Ray.")]
+Seed = Annotated[str | None, _text("--seed", "N", "The random seed.")]
+Estimator = Annotated[str | None, _text("--estimator", "NAME", "The gradient estimator.")]
+Update = Annotated[str | None, _text("--update", "NAME", "The update rule.")]
+Device = Annotated[str | None, _text("--device", "auto|cpu|cuda", "The learner's device.")]
+Out = Annotated[str | None, _text("--out", "DIR", "The run's folder; by default in runs/.")]
 TrackingUri = Annotated[
     str | None,
-    typer.Option(
+    _text(
         "--tracking-uri",
-        metavar="URI",
-        help="An MLflow server or database, or none; by default MLFLOW_TRACKING_URI, "
+        "URI",
+        "An MLflow server or database, or none; by default MLFLOW_TRACKING_URI, "
         "else runs/mlflow.db.",
     ),
 ]
-Set = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Any setting; may be repeated."),
-]
+Set = Annotated[list[str] | None, _text("--set", "KEY=VALUE", "Any setting; may be repeated.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
+class ListsSettings(TyperCommand):
+    """A command whose help ends with every setting. Other help need not wait for the import."""
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        from dist_pg.config import describe
+
+        with formatter.section("Settings, for --set and config files"):
+            formatter.write_dl([(f"{name}={default}", text) for name, default, text in describe()])
+
+
 def settings(assignments: list[str] | None = None, **flags: str | None) -> dict[str, Any]:
+    from dist_pg import presets
+
     given = presets.parse_assignments(assignments or [])
     for name, value in flags.items():
         if value is None:
@@ -53,12 +58,3 @@ def settings(assignments: list[str] | None = None, **flags: str | None) -> dict[
             raise InputError(f"The setting '{name}' is given twice, by --{name} and by --set.")
         given[name] = value
     return given
-
-
-def settings_help() -> str:
-    """Every setting, with its default and its description."""
-    entries = [
-        f"{name}{'' if field.is_required() else f' = {field.default}'}: {field.description}"
-        for name, field in fields()
-    ]
-    return "\b\nSettings, for --set and config files:\n" + "\n".join(entries)

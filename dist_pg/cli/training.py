@@ -1,6 +1,5 @@
 """`train`, `config` and `resume`."""
 
-from dist_pg import yaml_text
 from dist_pg.cli import options, output
 
 
@@ -42,6 +41,7 @@ def config(
     as_json: options.Json = False,
 ) -> None:
     """Print the settings that train would use, as a config file."""
+    from dist_pg import yaml_text
     from dist_pg.launch import training
 
     flags = {"steps": steps, "workers": workers, "seed": seed, "device": device}

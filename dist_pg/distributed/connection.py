@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import ray
+from ray._private import ray_constants
 
 from dist_pg import interrupts
 
@@ -60,7 +61,7 @@ def _start_embedded(workers: int, home: Path) -> None:
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
     }
-    with _environment(variables):
+    with _environment(variables), _on_loopback():
         ray.init(
             "local",
             num_cpus=workers,
@@ -68,13 +69,22 @@ def _start_embedded(workers: int, home: Path) -> None:
             include_dashboard=False,
             logging_level=logging.ERROR,
             log_to_driver=False,
-            _node_ip_address="127.0.0.1",
         )
 
 
 def _shut_down() -> None:
     with interrupts.deferred():
         ray.shutdown(wait_for_processes=True)
+
+
+@contextmanager
+def _on_loopback() -> Iterator[None]:
+    """What RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 would have done, had Ray not been imported yet."""
+    before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
 
 
 @contextmanager

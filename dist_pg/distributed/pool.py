@@ -51,9 +51,8 @@ class WorkerPool:
         self._assignment = ray.put(cloudpickle.dumps(assignment))
         self._folders = [*assignment.task.folders, *(sys.path if connection.embedded else [])]
         # Ray's own restart would rerun the constructor, and with it the same random streams.
-        self._actor_class = ray.remote(
-            num_cpus=0 if connection.embedded else 1, max_restarts=0, enable_task_events=False
-        )(RolloutWorker)
+        options = {"num_cpus": 0 if connection.embedded else 1, "enable_task_events": False}
+        self._actor_class = ray.remote(RolloutWorker).options(max_restarts=0, **options)
         self._numbers = itertools.count()
         self._workers = [self._hire(failures=0) for _ in range(self._config.workers)]
         self._answered: deque[_Worker] = deque()

@@ -5,7 +5,7 @@ import traceback
 from dataclasses import dataclass
 
 import cloudpickle
-import torch
+from threadpoolctl import threadpool_limits
 
 from dist_pg.batch import Delivery, Snapshot
 from dist_pg.envs.task import importing_from
@@ -28,7 +28,7 @@ class RolloutWorker:
     ) -> Failure | None:
         """The assignment stays serialized until the modules that it names can be imported."""
         os.environ.update(variables)
-        torch.set_num_threads(1)
+        threadpool_limits(1)
         try:
             with importing_from(folders):
                 self._sampler = Sampler(cloudpickle.loads(assignment), number)

@@ -36,7 +36,7 @@ class Task:
 
 
 def find(name: str, kwargs: dict[str, Any], folders: Sequence[str] = ()) -> Task:
-    """Look `name` up and build it once, so that a wrong id or argument fails before a run starts."""
+    """Look `name` up and build it once, so that a wrong id or argument fails at once."""
     module, _, env_id = name.rpartition(":")
     with importing_from(folders):
         try:
@@ -53,9 +53,9 @@ def find(name: str, kwargs: dict[str, Any], folders: Sequence[str] = ()) -> Task
             given = f" with env_kwargs {', '.join(kwargs)}" if kwargs else ""
             raise InputError(f"Cannot build {env_id}{given}: {_summary(error)}") from error
     with env:
-        assert env.spec is not None
         spaces = Spaces(env.observation_space, env.action_space)
-        return Task(spec, kwargs, module, tuple(folders), spaces, env.spec.max_episode_steps)
+    time_limit = env.spec.max_episode_steps if env.spec else None
+    return Task(spec, kwargs, module, tuple(folders), spaces, time_limit)
 
 
 @contextmanager

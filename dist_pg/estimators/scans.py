@@ -11,10 +11,12 @@ from torch import Tensor
 
 def scan_back(term: Tensor, carry: Tensor) -> Tensor:
     """`x_t = term_t + carry_t * x_{t+1}`, with `x = 0` after the last step."""
-    total, carry = term.clone(), carry.clone()
+    total, carry, cut = term.clone(), carry.clone(), carry == 0
     for span in _spans(len(term)):
-        total[:-span] += carry[:-span] * total[span:]
+        # Masked, because 0 * inf would carry one episode's overflow into its neighbour.
+        total[:-span] += (carry[:-span] * total[span:]).masked_fill_(cut[:-span], 0)
         carry[:-span] = carry[:-span] * carry[span:]
+        cut[:-span] = cut[:-span] | cut[span:]
     return total
 
 

@@ -4,11 +4,12 @@ import importlib.metadata
 import logging
 import platform
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from dist_pg import interrupts, loop
 from dist_pg.config import Config
@@ -52,7 +53,7 @@ class Attempt:
         seeds, device = Seeds(config.seed, number), choose_device(config.device)
         backend, self._why_backend = backends.choose(task, config.sampling.backend)
         self._config, self._assignment = config, Assignment(config, task, backend, seeds)
-        with _torch_threads(config.learner.threads):
+        with _cpu_threads(config.learner.threads):
             agent = Agent(task.spaces, config.policy, seeds.initial_weights())
         self._learner = Learner(agent, config, device, seeds.minibatches())
         if checkpoint:
@@ -65,7 +66,7 @@ class Attempt:
         tracker = Tracker(folder, tracking_uri, self._config, self._tags(record))
         folder.write_config(self._config)
         folder.write_record(record.model_copy(update={"status": "RUNNING"}))
-        with interrupts.raising(), _torch_threads(self._config.learner.threads):
+        with interrupts.raising(), _cpu_threads(self._config.learner.threads):
             try:
                 self._save(folder)
                 self._train(folder, tracker)
@@ -83,7 +84,7 @@ class Attempt:
         log.info("Training %s on %s, in %s", config.env, learner.device, folder.path)
         log.info("Sampling with %d workers on %s%s.", config.workers, self._assignment.backend, why)
         advice.before_training(config)
-        with self._source(tracker.start) as source, display.progress(meter, config.steps) as show:
+        with self._source(tracker) as source, display.progress(meter, config.steps) as show:
 
             def after_update() -> None:
                 show(learner.env_steps)
@@ -102,20 +103,22 @@ class Attempt:
         advice.after_training(config, meter)
 
     @contextmanager
-    def _source(self, start_tracker: Callable[[], None]) -> Iterator[Source]:
+    def _source(self, tracker: Tracker) -> Iterator[Source]:
         with ExitStack() as stack:
             source: Source
             if self._config.workers:
                 from dist_pg.distributed.connection import connect
                 from dist_pg.distributed.pool import WorkerPool
 
-                # After Ray's import, which must not race MLflow's, and during Ray's start.
-                start_tracker()
+                # A new SQLite store takes seconds, which are best spent while Ray starts. Any
+                # other may read credentials from the home folder, which Ray's start replaces.
+                if tracker.is_local:
+                    tracker.start()
                 connection = stack.enter_context(connect(self._config.workers))
                 source = WorkerPool(self._assignment, connection)
             else:
                 source = InProcess(self._assignment)
-                start_tracker()
+            tracker.start()
             yield stack.enter_context(closing(source))
 
     def _log(self, folder: RunFolder) -> None:
@@ -165,10 +168,11 @@ class Attempt:
 
 
 @contextmanager
-def _torch_threads(count: int) -> Iterator[None]:
+def _cpu_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
-        yield
+        with threadpool_limits(count, user_api="blas"):
+            yield
     finally:
         torch.set_num_threads(before)

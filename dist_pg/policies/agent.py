@@ -1,4 +1,4 @@
-"""The actor, which workers hold too, and the critic, which only the learner needs."""
+"""The networks that the learner trains: an actor and a critic."""
 
 import torch
 from torch import Tensor, nn
@@ -49,10 +49,6 @@ class Actor(nn.Module):
     def snapshot(self, version: int) -> Snapshot:
         weights = self.state_dict().items()
         return Snapshot(version, {name: value.cpu().numpy().copy() for name, value in weights})
-
-    def adopt(self, snapshot: Snapshot) -> None:
-        for name, value in self.state_dict().items():
-            value.numpy()[...] = snapshot.weights[name]
 
 
 class Critic(nn.Module):

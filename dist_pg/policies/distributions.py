@@ -8,12 +8,8 @@ from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
 from dist_pg.config import PolicyConfig
+from dist_pg.policies.acting import LOG_SQRT_TAU, LOG_STD_REACH
 from dist_pg.spaces import Spaces
-
-_LOG_SQRT_TAU = 0.5 * math.log(math.tau)
-# A network may move a state-dependent log std this far from where it starts, and no further:
-# unbounded, one outlying observation gives a std of 0 and an infinite log-probability.
-_LOG_STD_REACH = 4.0
 
 
 class Distribution(nn.Module, ABC):
@@ -64,9 +60,7 @@ class Categorical(Distribution):
         return (output.log_softmax(-1),)
 
     def sample(self, output: Tensor, generator: torch.Generator) -> Tensor:
-        # The Gumbel-max trick: several times faster than `multinomial` on a few rows.
-        noise = torch.rand(output.shape, generator=generator).log_().neg_().log_()
-        return self.mode(output - noise)
+        return output.softmax(-1).multinomial(1, generator=generator).to(output.dtype)
 
     def mode(self, output: Tensor) -> Tensor:
         return output.argmax(-1, keepdim=True).to(output.dtype)
@@ -106,11 +100,11 @@ class Gaussian(Distribution):
     def log_prob(self, output: Tensor, action: Tensor) -> Tensor:
         mean, log_std = self.natural_form(output)
         noise = (action - mean) / log_std.exp()
-        return -0.5 * (noise * noise).sum(-1) - (log_std + _LOG_SQRT_TAU).sum(-1)
+        return -0.5 * (noise * noise).sum(-1) - (log_std + LOG_SQRT_TAU).sum(-1)
 
     def entropy(self, output: Tensor) -> Tensor:
         log_std = self.natural_form(output)[1]
-        return (log_std + (0.5 + _LOG_SQRT_TAU)).sum(-1).expand(len(output))
+        return (log_std + (0.5 + LOG_SQRT_TAU)).sum(-1).expand(len(output))
 
     def kl(self, old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> Tensor:
         (old_mean, old_log_std), (mean, log_std) = old, new
@@ -137,7 +131,7 @@ class StateDependentGaussian(Gaussian):
 
     def natural_form(self, output: Tensor) -> tuple[Tensor, ...]:
         mean, offset = output.chunk(2, dim=-1)
-        return mean, self.log_std + _LOG_STD_REACH * torch.tanh(offset / _LOG_STD_REACH)
+        return mean, self.log_std + LOG_STD_REACH * torch.tanh(offset / LOG_STD_REACH)
 
     backward = Distribution.backward
 

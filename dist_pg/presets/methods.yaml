@@ -1,10 +1,20 @@
 # Settings that a method's name brings. An estimator's win over its update rule's.
 estimator:
-  reinforce: &monte-carlo
-    sampling: {whole_episodes: true}
-  reward-to-go: *monte-carlo
-  trajectory: *monte-carlo
-  causal-mc: *monte-carlo
-  per-decision: *monte-carlo
+  # Products of many ratios, or none at all, cannot correct old episodes, so these keep no
+  # window. Few environments keep a batch of whole episodes near the fresh steps.
+  reinforce: &whole-episodes
+    sampling: {whole_episodes: true, envs_per_worker: 4}
+    learner: {window: 1, passes: 4, critic_passes: 4}
+  reward-to-go: *whole-episodes
+  trajectory: *whole-episodes
+  causal-mc: *whole-episodes
+  per-decision: *whole-episodes
 update:
-  adam: {}
+  # One step per update needs a long stride and frequent updates.
+  adam:
+    lr: 5e-3
+    sampling: {fresh_steps: 1024}
+    learner: {window: 2}
+  natural: &second-order
+    learner: {window: 2}
+  trpo: *second-order

@@ -58,6 +58,10 @@ class Tracker:
     def run_id(self) -> str | None:
         return self._link.run_id
 
+    @property
+    def is_local(self) -> bool:
+        return store.sqlite_file(self._uri) is not None
+
     def start(self) -> None:
         if self._uri != store.NONE and self._thread.ident is None:
             self._thread.start()

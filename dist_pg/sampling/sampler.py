@@ -5,7 +5,6 @@ import time
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from dist_pg.batch import Batch, Delivery, Snapshot
 from dist_pg.config import Config
@@ -13,7 +12,7 @@ from dist_pg.envs.backends import BACKENDS
 from dist_pg.envs.task import Task
 from dist_pg.envs.vector import Step
 from dist_pg.errors import TrainingError
-from dist_pg.policies.agent import Actor
+from dist_pg.policies.acting import Behavior
 from dist_pg.sampling.seeds import Seeds
 
 
@@ -36,36 +35,32 @@ class Sampler:
         # Many environments draw from the global generators instead of their own.
         random.seed(seeds.global_generators(worker))
         np.random.seed(seeds.global_generators(worker))
-        self._generator = torch.Generator().manual_seed(seeds.actions(worker))
-        with torch.random.fork_rng(devices=[]):
-            self._actor = Actor(task.spaces, assignment.config.policy)
+        self._generator = np.random.default_rng(seeds.actions(worker))
+        self._policy = assignment.config.policy
         self._envs = BACKENDS[assignment.backend](task, seeds.environments(worker, count))
         self._clock = 0
         self._observation = self._envs.reset()
         self._require_finite("observation", self._observation)
-        self._memory = torch.zeros(count, self._actor.memory_width)
+        self._memory = np.zeros((count, self._policy.memory), np.float32)
         self._episode_return = np.zeros(count)
         self._episode_length = np.zeros(count, np.int64)
         self._idle_since: float | None = None
 
-    @torch.inference_mode()
     def sample(self, snapshot: Snapshot, fragment: int) -> Delivery:
         """`fragment` steps of each environment; with whole episodes, on to the episode's end."""
         started = time.perf_counter()
-        actor, decode = self._actor, self._task.spaces.decode
-        actor.adopt(snapshot)
-        features_of, network, distribution = actor.step, actor.mlp.forward, actor.distribution
-        first_memory = self._memory.numpy().copy()
-        observations, outputs, actions, steps = [], [], [], []
+        behavior = Behavior(snapshot, self._task.spaces, self._policy)
+        decode, first_memory = self._task.spaces.decode, self._memory
+        observations, outputs, actions = [], [], []
+        steps: list[Step] = []
         episodes: list[tuple[float, int]] = []
         length = np.full(len(first_memory), fragment)
         active = None
 
         while len(steps) < fragment or (active := self._unfinished()) is not None:
-            features, self._memory = features_of(torch.from_numpy(self._observation), self._memory)
-            output = network(features)
-            action = distribution.sample(output, self._generator)
-            step = self._envs.step(decode(action.numpy()), active)
+            output, self._memory = behavior.output(self._observation, self._memory)
+            action = behavior.sample(output, self._generator)
+            step = self._envs.step(decode(action), active)
             observations.append(self._observation)
             outputs.append(output)
             actions.append(action)
@@ -74,12 +69,12 @@ class Sampler:
             if active is not None:
                 length += active
 
-        all_actions = torch.stack(actions)
+        all_actions = np.stack(actions)
         batch = Batch(
             version=snapshot.version,
             observation=np.stack(observations),
-            action=all_actions.numpy(),
-            log_prob=distribution.log_prob(torch.stack(outputs), all_actions).numpy(),
+            action=all_actions,
+            log_prob=behavior.log_prob(np.stack(outputs), all_actions),
             reward=np.stack([step.reward for step in steps], dtype=np.float32),
             terminated=np.stack([step.terminated for step in steps]),
             truncated=np.stack([step.truncated for step in steps]),
@@ -107,7 +102,7 @@ class Sampler:
             self._require_finite("final observation", final)
             ended.append((float(self._episode_return[env]), int(self._episode_length[env])))
             self._episode_return[env] = self._episode_length[env] = 0
-        if self._actor.memory_width:
+        if self._policy.memory:
             self._memory[self._episode_length == 0] = 0
         return ended
 
@@ -128,7 +123,7 @@ class Sampler:
         for step in steps:
             for env, final in step.final_observations.items():
                 columns[env].append(final)
-        for env in np.flatnonzero(self._episode_length):
+        for env in np.flatnonzero(self._episode_length).tolist():
             columns[env].append(self._observation[env])
         return np.stack([final for column in columns for final in column])
 

@@ -1,4 +1,4 @@
-"""Update rules. Each takes the estimator's coefficients as given, so staleness is corrected once."""
+"""Update rules. Each takes the coefficients as given, so staleness is corrected once."""
 
 from collections.abc import Callable
 

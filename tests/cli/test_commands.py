@@ -1,0 +1,124 @@
+from pathlib import Path
+
+import pytest
+import torch
+
+from dist_pg import config, yaml_text
+from dist_pg.distributed import connection
+from tests.support import SMALL, flags, toy, train
+
+QUICK = ["--tracking-uri", "none", *flags(SMALL)]
+
+
+def test_train_prints_one_json_object_whatever_the_environment_prints(command):
+    done = command("train", toy("Chatty"), "--steps", 100, "--out", "a", "--json", *QUICK)
+    assert done.status == 0
+    assert done.json == {
+        "run_id": None,
+        "run_dir": str(Path("a").resolve()),
+        "status": "FINISHED",
+        "env_steps": 128,
+        "updates": 2,
+        "return_mean": 5,
+        "steps_per_s": done.json["steps_per_s"],
+        "lag_mean": 0.25,
+        "ess_mean": pytest.approx(1, abs=0.01),
+        "worker_restarts": 0,
+        "device": "cpu",
+    }
+    assert done.json["steps_per_s"] > 0
+    assert "a banner from C" in done.err
+
+
+def test_an_endless_task_has_no_return_and_its_evaluation_ends(command):
+    limit = flags({"sampling.episode_limit": 30})
+    trained = command(
+        "train", toy("Endless"), "--steps", 64, "--out", "a", "--json", *QUICK, *limit
+    )
+    assert trained.json["return_mean"] is None
+    done = command("evaluate", "a", "--episodes", 2, "--json")
+    assert done.json == {"episodes": 2, "return_mean": 30, "return_std": 0, "length_mean": 30}
+    assert "sampling.episode_limit" in done.err
+
+
+def test_config_prints_a_file_that_resolves_to_itself(command):
+    printed = command("config", "Hopper-v5", "--steps", "2M", "--set", "weight_cap=inf").out
+    assert yaml_text.parse(printed, source="")["steps"] == 2_000_000
+    Path("again.yaml").write_text(printed)
+    assert command("config", "again.yaml").out == printed
+    assert command("config", "again.yaml", "--json").json["weight_cap"] == "inf"
+
+
+def test_help_lists_every_setting(command):
+    shown = command("train", "--help").out
+    assert all(f" {name}=" in shown for name, _ in config.fields())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train HalfCheeta-v5", "Did you mean 'HalfCheetah-v5'?"),
+        ("train halfcheetah-v5", "Did you mean 'HalfCheetah-v5'?"),
+        ("train HalfCheetah", "Did you mean 'HalfCheetah-v5'?"),
+        ("train nowhere:Thing-v0", "Cannot import 'nowhere'"),
+        ("train missing.yaml", "Cannot read missing.yaml"),
+        ("train Blackjack-v1", "observation space is a Tuple"),
+        ("train Hopper-v5 --set env_kwargs.speed=1", "unexpected keyword argument 'speed'"),
+        ("train Hopper-v5 --set gama=0.5", "Did you mean 'gamma'?"),
+        ("train Hopper-v5 --set gamma", "KEY=VALUE"),
+        ("train Hopper-v5 --set seed=1 --seed 2", "given twice"),
+        ("train Hopper-v5 --steps 0", "steps should be greater than or equal to 1"),
+        ("train Hopper-v5 --workers -1", "workers should be greater than or equal to 0"),
+        ("train Hopper-v5 --device cuda", "finds no GPU"),
+        ("train Hopper-v5 --tracking-uri ./mlruns", "sqlite:///FILE"),
+        ("config Hoper-v5", "Did you mean 'Hopper-v5'?"),
+        ("resume nothing", "neither a run's folder nor an MLflow run id"),
+        (f"evaluate {'a' * 32}", "No MLflow store"),
+        ("ui", "No runs in"),
+    ],
+)
+def test_bad_input_gets_status_2_and_one_line_before_anything_starts(
+    command, monkeypatch, tmp_path, arguments, message
+):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.delattr(connection, "connect")
+    done = command(*arguments.split())
+    assert (done.status, done.out, done.err.count("\n")) == (2, "", 1)
+    assert message in done.err
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_existing_out_is_never_overwritten(command):
+    train("Counting", steps=64, out="run")
+    Path("file").write_text("mine")
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    for out in ("run", "file", ".", "file/inside"):
+        assert command("train", toy("Counting"), "--out", out, *QUICK).status == 2
+    assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
+
+
+def test_resume_refuses_a_total_that_is_already_passed(command):
+    train("Counting", steps=128, out="run")
+    done = command("resume", "run", "--steps", 100)
+    assert done.status == 2
+    assert "total" in done.err
+
+
+def test_a_run_refuses_an_environment_whose_spaces_have_changed(command, monkeypatch):
+    train("Counting", steps=64, out="run")
+    from tests import toys
+
+    monkeypatch.setattr(toys.Counting, "action_space", toys.Discrete(5))
+    for name in ("evaluate", "resume"):
+        done = command(name, "run")
+        assert done.status == 2
+        assert "is Discrete(5), but that of the run is Discrete(2)" in done.err
+
+
+def test_too_many_workers_for_the_fresh_steps_are_told_the_setting(caplog):
+    from dist_pg.progress import advice
+
+    advice.before_training(config.validate({"env": "X", "workers": 2}))
+    assert not caplog.text
+    advice.before_training(config.validate({"env": "X", "workers": 64}))
+    assert "Raise sampling.fresh_steps" in caplog.text

@@ -1,0 +1,147 @@
+"""`dist-pg` as a process of its own, with embedded Ray and MLflow."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from dist_pg.runs import checkpoints, store
+from tests.servers import fetch, free_port
+from tests.support import DIST_PG, SMALL, flags, has_trained, spawn, wait_until
+
+GUARD = Path(__file__).parent.parent / "guard"
+MY_ENV = """
+import os, gymnasium
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class Mine(CartPoleEnv):
+    def __init__(self, home):
+        assert os.environ["HOME"] == home
+        super().__init__()
+
+gymnasium.register("Mine-v0", entry_point=Mine, max_episode_steps=50)
+"""
+
+
+@pytest.fixture
+def guarded(tmp_path_factory):
+    """A user's plain environment, with none of the switches that keep Ray and MLflow quiet."""
+    outside = tmp_path_factory.mktemp("outside")
+    (outside / "home").mkdir()
+    (outside / "guard.log").touch()
+    ours = ("RAY_", "MLFLOW_", "PYTEST_")
+    # MLflow also holds its telemetry back when it sees pytest or CI.
+    plain = {k: v for k, v in os.environ.items() if not k.startswith(ours) and k != "CI"}
+    return plain | {
+        "HOME": str(outside / "home"),
+        "GUARD_LOG": str(outside / "guard.log"),
+        "PYTHONPATH": f"{GUARD}{os.pathsep}{os.environ['PYTHONPATH']}",
+    }
+
+
+def running(processes):
+    alive = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            alive += [process.cmdline()] if process.status() != psutil.STATUS_ZOMBIE else []
+    return alive
+
+
+def test_the_guard_notices_an_attempt(guarded):
+    event_alone = "import sys; sys.audit('socket.connect', None, ('example.invalid', 80))"
+    done = subprocess.run([sys.executable, "-c", event_alone], env=guarded, capture_output=True)
+    assert done.returncode == 1
+    assert "example.invalid" in Path(guarded["GUARD_LOG"]).read_text()
+
+
+def test_a_local_run_from_start_to_ctrl_c_to_resume_to_ui(guarded, tmp_path, tmp_path_factory):
+    project = tmp_path_factory.mktemp("project")
+    (project / "my_env.py").write_text(MY_ENV)
+    config = project / "mine.yaml"
+    config.write_text(f"env: my_env:Mine-v0\nenv_kwargs: {{home: {guarded['HOME']}}}\nsteps: 1G")
+    run = spawn("train", config, "--out", "runs/a", "--json", env=guarded)
+    wait_until(lambda: has_trained("runs/a") or run.poll() is not None)
+    children = psutil.Process(run.pid).children(recursive=True)
+    listening = {
+        socket.laddr.ip.removeprefix("::ffff:")
+        for process in [psutil.Process(run.pid), *children]
+        for socket in process.net_connections()
+        if socket.status == psutil.CONN_LISTEN
+    }
+    os.killpg(run.pid, signal.SIGINT)  # as a terminal does
+    out, err = run.communicate()
+    stopped = json.loads(out)
+
+    assert (run.returncode, stopped["status"]) == (1, "KILLED")
+    assert checkpoints.read_newest(Path("runs/a/checkpoints")).env_steps == stopped["env_steps"] > 0
+    assert children
+    assert not running(children)
+    assert listening <= {"127.0.0.1", "::1"}
+    first, second, *progress, last = err.splitlines()
+    assert (first.split()[0], second.split()[0], last) == ("Training", "Sampling", "Stopped.")
+    assert all(line.endswith(" left") for line in progress), err
+    client = store.connect(store.choose_uri(None))
+    assert client.get_run(stopped["run_id"]).info.status == "KILLED"
+
+    goal = stopped["env_steps"] + 1
+    run = spawn("resume", stopped["run_id"], "--steps", goal, "--workers", 0, "--json", env=guarded)
+    assert json.loads(run.communicate()[0])["run_id"] == stopped["run_id"]
+    assert client.get_run(stopped["run_id"]).info.status == "FINISHED"
+
+    port = free_port()
+    ui = spawn("ui", "--port", port, env=guarded)
+    try:
+        url = f"http://127.0.0.1:{port}/api/2.0/mlflow/runs/get?run_id={stopped['run_id']}"
+        assert b"episode/return" in wait_until(lambda: fetch(url))
+        children = psutil.Process(ui.pid).children(recursive=True)
+    finally:
+        os.killpg(ui.pid, signal.SIGINT)
+        ui.communicate()
+    wait_until(lambda: not running(children))
+
+    assert Path(guarded["GUARD_LOG"]).read_text() == ""
+    assert [path.name for path in tmp_path.iterdir()] == ["runs"]
+    assert sorted(path.name for path in project.iterdir()) == ["mine.yaml", "my_env.py"]
+    assert not list(Path(guarded["HOME"]).rglob("*ray*"))
+
+
+def test_sigterm_saves_though_ray_has_its_own_handler():
+    run = spawn("train", "CartPole-v1", "--steps=1G", "--out=a", "--tracking-uri=none", "--json")
+    wait_until(lambda: has_trained("a") or run.poll() is not None)
+    children = psutil.Process(run.pid).children(recursive=True)
+    run.terminate()
+    stopped = json.loads(run.communicate()[0])
+    assert stopped["status"] == "KILLED"
+    assert checkpoints.read_newest(Path("a/checkpoints")).env_steps == stopped["env_steps"] > 0
+    assert not running(children)
+
+
+def test_a_terminal_gets_one_live_line():
+    ours, theirs = pty.openpty()
+    arguments = "train", "CartPole-v1", "--steps=640", "--tracking-uri=none", *flags(SMALL)
+    run = spawn(*arguments, stderr=theirs, env=os.environ | {"TERM": "xterm", "COLUMNS": "100"})
+    os.close(theirs)
+    shown = b""
+    with suppress(OSError):
+        while chunk := os.read(ours, 4096):
+            shown += chunk
+    run.communicate()
+    assert b"\x1b[2K" in shown  # the line is erased and drawn again
+    assert b"640/640 steps" in shown
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["train", "Hoper-v5"]])
+def test_help_and_bad_input_do_not_wait_for_the_large_libraries(arguments):
+    command = [DIST_PG[0], "-X", "importtime", *DIST_PG[1:], *arguments]
+    trace = subprocess.run(command, capture_output=True, text=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in trace.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "ray", "mlflow"}
+    assert "--help" not in arguments or "numpy" not in imported

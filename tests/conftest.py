@@ -1,0 +1,66 @@
+import json
+import os
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from dist_pg import cli
+from dist_pg.runs import store
+from tests.servers import Proxy, mlflow_server
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+# Tests must never reach the developer's own cluster or server, nor report to anyone.
+for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "MLFLOW_TRACKING_URI"):
+    os.environ.pop(name, None)
+os.environ.update(store.ENVIRONMENT)
+os.environ["PYTHONPATH"] = str(ROOT)  # so that workers and commands find tests.toys
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def command(capfd, monkeypatch):
+    """Runs `dist-pg` in this process, which saves importing torch each time."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        monkeypatch.setattr(sys, "argv", ["dist-pg", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            cli.main()
+        out, err = capfd.readouterr()
+        parsed = json.loads(out) if "--json" in arguments and out else None
+        return SimpleNamespace(status=exit_.value.code, out=out, err=err, json=parsed)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def mlflow_url(tmp_path_factory):
+    with mlflow_server(tmp_path_factory.mktemp("mlflow")) as url:
+        yield url
+
+
+@pytest.fixture
+def proxy(mlflow_url):
+    server = Proxy(mlflow_url)
+    yield server
+    server.shutdown()

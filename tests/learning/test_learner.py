@@ -1,0 +1,146 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dist_pg
+from dist_pg.errors import TrainingError
+from dist_pg.learning import minibatches
+from dist_pg.learning.adam import Adam
+from dist_pg.learning.scoring import score
+from dist_pg.learning.steps import Steps
+from dist_pg.policies.memory import Sequences
+from tests.support import CPU, batch_of, metrics, parts, train
+
+
+def test_a_time_limit_is_no_ending():
+    result = train("Constant", gamma=0.9, steps=64 * 150, **{"learner.critic_lr": 0.02})
+    assert dist_pg.load(result.run_dir).value([1.0]) == pytest.approx(10, abs=0.1)
+
+
+def test_scoring_bootstraps_a_time_limit_from_its_final_observation():
+    learner, _ = parts("Constant", gamma=0.9, policy={"hidden": [], "observation_clip": 100})
+    learner.agent.critic.mlp.layers[0][0].data.fill_(1)  # so that V(o) = o
+    batch = batch_of([[[2]], [[50]]], truncated=[[True], [False]], final_observation=[[2], [50]])
+    scored = score(learner.agent, Steps.from_batch(batch, CPU), learner.config)
+    assert (scored.value_target - scored.value)[0].item() == pytest.approx(-0.2, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "weights", "fixed_point"),
+    [
+        ({"weight_cap": 1, "trace_cap": 1}, (0.25, 1), 0.5),
+        ({"weight_cap": math.inf, "trace_cap": math.inf}, (0.25, 4), 0.8),
+        ({"estimator": "gae"}, (1, 1), 0.2),
+    ],
+)
+def test_a_stale_bandits_weights_and_value(settings, weights, fixed_point):
+    critic = {"window": 1, "critic_lr": 0.01}
+    learner, _ = parts("Bandit", lr=0, steps=3000, max_lag=10**6, learner=critic, **settings)
+    weight, bias = learner.agent.actor.mlp.layers[-1]
+    weight.data.zero_()
+    bias.data[:] = torch.tensor([0.2, 0.8]).log()
+    action = np.array([[0] * 8 + [1] * 2])
+    batch = batch_of(
+        np.ones((1, 10, 1)),
+        action=action[..., None],
+        log_prob=np.log([0.8, 0.2])[action],
+        reward=action,
+        terminated=np.ones((1, 10)),
+    )
+    for _ in range(300):
+        learner.update([batch])
+    scored = score(learner.agent, Steps.from_batch(batch, CPU), learner.config)
+    assert (scored.weight[-1] / scored.weight[0]).item() == pytest.approx(weights[1] / weights[0])
+    assert scored.value[0].item() == pytest.approx(fixed_point, abs=0.01)
+
+
+def test_the_normalizer_counts_each_step_once_however_often_it_is_reused():
+    learner, _ = parts("Constant", max_lag=100, learner={"window": 50}, **{"learner.passes": 50})
+    learner.update([batch_of(np.zeros((100, 1, 1)))])
+    learner.update([batch_of(np.full((100, 3, 1), 4))])
+    normalizer = learner.agent.actor.normalizer
+    assert (normalizer.count, normalizer.mean, normalizer.variance) == (400, 3, 3)
+
+
+@pytest.mark.parametrize("update", ["clip", "adam", "natural", "trpo"])
+@pytest.mark.parametrize("steps", [1, 65])
+def test_a_last_minibatch_of_one_and_equal_advantages_stay_finite(update, steps):
+    learner, _ = parts("Bandit", update=update)
+    ones = np.ones((1, steps))
+    for version in range(3):
+        learner.update([batch_of(ones[..., None], version=version, reward=ones, terminated=ones)])
+    assert all(tensor.isfinite().all() for tensor in learner.agent.state_dict().values())
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
+def test_learning_and_values_do_not_depend_on_the_rewards_units(scale):
+    result = train(
+        "Bandit", env_kwargs={"scale": scale}, steps=64 * 40, lr=0.05, learner={"critic_lr": 0.05}
+    )
+    assert result.return_mean / scale > 0.9
+    assert dist_pg.load(result.run_dir).value([1.0]) / scale == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("settings", "lags"),
+    [
+        ({"lag": 0, "learner.window": 1}, (0, 0)),
+        ({"lag": 3, "learner.window": 1}, (3, 3)),
+        ({"lag": 2, "learner.window": 4}, (3.5, 5)),
+        ({"lag": 2, "learner.window": 8, "max_lag": 3}, (2.5, 3)),
+    ],
+)
+def test_lag_is_imposed_and_bounded_in_the_replay_too(settings, lags):
+    rows = metrics(train("Ragged", steps=64 * 12, **settings).run_dir)
+    assert (rows[-1]["lag/mean"], rows[-1]["lag/max"]) == lags
+    assert max(row["lag/max"] for row in rows) == lags[1]
+    assert (rows[-1]["policy/kl_to_behavior"] < 1e-10) == (lags[1] == 0)
+
+
+@pytest.mark.parametrize("window", [1, 5])
+def test_passes_per_step_do_not_depend_on_the_window(window):
+    learner, sampler = parts("Ragged", learner={"window": window}, **{"learner.passes": 6})
+    for _ in range(7):
+        learner.update([sampler.sample(learner.snapshot(), 16).batch])
+    assert learner.optimizers["actor"].state()["count"] == 7 * 6
+
+
+def test_weights_that_overflow_stop_the_run_and_are_never_saved():
+    with pytest.raises(TrainingError, match="NaN or infinite") as raised:
+        train("Ragged", env_kwargs={"continuous": True}, lr=1e30, run={"checkpoint_every": 0})
+    assert np.isfinite(dist_pg.load(raised.value.result.run_dir).act([0, 0])).all()
+
+
+def test_adam_equals_torchs():
+    torch.manual_seed(0)
+    ours, theirs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
+    theirs.load_state_dict(ours.state_dict())
+    adam, reference = Adam(ours, max_grad_norm=2), torch.optim.Adam(theirs.parameters(), lr=0.1)
+    for _ in range(20):
+        for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            other.grad = -mine.grad.normal_()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 2)
+        adam.ascend(0.1)
+        reference.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@given(
+    lengths=st.lists(st.integers(1, 30), min_size=1, max_size=10),
+    size=st.integers(1, 64),
+    passes=st.integers(1, 4),
+)
+def test_minibatches_use_every_row_equally(lengths, size, passes):
+    rows, generator = sum(lengths), np.random.default_rng(0)
+    options = {"samples": passes * rows, "size": size, "generator": generator}
+    sequences = Sequences(np.array(lengths), torch.zeros(len(lengths), 1))
+    for found in (
+        list(minibatches.of_rows(rows, device=CPU, **options)),
+        [chosen for chosen, _ in minibatches.of_segments(sequences, **options)],
+    ):
+        uses = torch.cat(found).bincount(minlength=rows)
+        assert passes <= uses.min() <= uses.max() <= passes + 1

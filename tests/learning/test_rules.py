@@ -1,0 +1,171 @@
+"""Each update rule against autograd on the formula that defines it."""
+
+import copy
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.utils import parameters_to_vector
+
+from dist_pg.learning.rules import RULES, Update, adam, natural
+from dist_pg.learning.scoring import score
+from dist_pg.learning.steps import Steps
+from tests.support import CPU, parts, shake
+
+POLICIES = {
+    "categorical": (False, {}),
+    "trainable": (True, {}),
+    "fixed": (True, {"std": "fixed"}),
+    "state-dependent": (True, {"std": "state-dependent"}),
+    "recurrent": (True, {"memory": 2}),
+}
+
+
+def stale_update(kind, staleness=0.15, **settings):
+    """In float64, on a batch from a policy that has since moved."""
+    continuous, policy = POLICIES[kind]
+    learner, sampler = parts(
+        "Ragged",
+        env_kwargs={"continuous": continuous},
+        policy={"hidden": [3], **policy},
+        **settings,
+    )
+    shake(learner.agent)
+    steps = Steps.from_batch(sampler.sample(learner.snapshot(), 16).batch, CPU)
+    fields = {name: getattr(steps, name) for name in (f.name for f in dataclasses.fields(steps))}
+    steps = Steps(**{n: v.double() if v.dtype == torch.float32 else v for n, v in fields.items()})
+    shake(learner.agent, size=staleness, seed=1)
+    learner = type(learner)(learner.agent.double(), learner.config, CPU, seed=0)
+    return Update(
+        actor=learner.agent.actor,
+        optimizer=learner.optimizers["actor"],
+        scored=score(learner.agent, steps, learner.config),
+        config=learner.config,
+        fresh_steps=len(steps),
+        schedule=1.0,
+        generator=np.random.default_rng(0),
+    )
+
+
+def output(update):
+    actor, scored = update.actor, update.scored
+    return actor.mlp(actor.features(scored.inputs, scored.steps.sequences))
+
+
+def log_prob(update):
+    return update.actor.distribution.log_prob(output(update), update.scored.steps.action)
+
+
+def gradient(update, objective):
+    parts = torch.autograd.grad(objective, update.optimizer.parameters)
+    return torch.cat([part.flatten() for part in parts])
+
+
+def kl_from(update, old_actor):
+    old = old_actor.distribution.natural_form(update.scored.output)
+    distribution = update.actor.distribution
+    return distribution.kl(old, distribution.natural_form(output(update))).mean()
+
+
+@pytest.mark.parametrize("kind", POLICIES)
+def test_the_estimate_equals_autograds(kind):
+    update = stale_update(kind, learner={"entropy_bonus": 0.3})
+    entropy = update.actor.distribution.entropy(output(update))
+    objective = (update.scored.coefficient * log_prob(update) + 0.3 * entropy).mean()
+    torch.testing.assert_close(adam.estimate(update), gradient(update, objective))
+
+
+@pytest.mark.parametrize("kind", POLICIES)
+def test_clip_follows_the_gradient_of_the_bounded_objective(kind, monkeypatch):
+    update = stale_update(kind, lr=0.03, **{"learner.passes": 6})
+    scored, ascend, bound_hits = update.scored, update.optimizer.ascend, []
+    rho = scored.log_ratio.exp()
+    high, low = (1.5 / rho).clamp(max=1.2), (1 / (1.5 * rho)).clamp(min=0.8)
+
+    def check_then_ascend(lr):
+        with torch.enable_grad():
+            q = (log_prob(update) - scored.log_prob).exp()
+            bounded = torch.where(scored.advantage > 0, q.minimum(high), q.maximum(low))
+            expected = gradient(update, (scored.weight * scored.advantage * bounded).mean())
+        torch.testing.assert_close(update.optimizer.gradient, expected)
+        bound_hits.append((bounded != q).sum().item())
+        ascend(lr)
+
+    monkeypatch.setattr(update.optimizer, "ascend", check_then_ascend)
+    with torch.no_grad():
+        RULES["clip"](update)
+    assert len(bound_hits) == 6
+    assert 0 < bound_hits[0] < bound_hits[-1] < 64
+
+
+@pytest.mark.parametrize("kind", POLICIES)
+def test_the_natural_step_equals_a_dense_fisher_solve(kind):
+    settings = {"cg_iterations": 300, "cg_damping": 0.01, "behavior_bound": 1e9, "kl_budget": 0.02}
+    update = stale_update(kind, update="natural", learner=settings)
+    distribution, size = update.actor.distribution, len(update.optimizer.weights)
+
+    def jacobian(values):
+        flat = values.flatten()
+        rows = torch.autograd.grad(
+            flat,
+            update.optimizer.parameters,
+            torch.eye(len(flat), dtype=flat.dtype),
+            retain_graph=True,
+            is_grads_batched=True,
+            allow_unused=True,
+        )
+        zeros = [flat.new_zeros(len(flat), p.numel()) for p in update.optimizer.parameters]
+        return torch.cat(
+            [z if r is None else r.flatten(1) for r, z in zip(rows, zeros, strict=True)], 1
+        )
+
+    # The Fisher matrix from its definition, E[score score^T], and not from the KL's Hessian.
+    form = distribution.natural_form(output(update))
+    if kind == "categorical":
+        factors = [(form[0], form[0].exp())]
+    else:
+        mean, log_std = form[0], form[1].expand_as(form[0])
+        factors = [(mean, (-2 * log_std).exp()), (log_std, torch.full_like(mean, 2))]
+    fisher = 0.01 * torch.eye(size, dtype=torch.double)
+    for values, information in factors:
+        if values.requires_grad:
+            slopes = jacobian(values)
+            fisher += slopes.T @ (information.detach().reshape(-1, 1) * slopes) / 64
+    direction = torch.linalg.solve(fisher, adam.estimate(update))
+    expected = direction * (2 * 0.02 / (direction @ fisher @ direction)).sqrt()
+    torch.testing.assert_close(natural.full_step(update), expected, rtol=1e-5, atol=1e-8)
+
+
+@pytest.mark.parametrize("kind", ["categorical", "trainable", "state-dependent"])
+def test_trpo_keeps_a_budget_that_the_plain_natural_step_breaks(kind):
+    def kl_after(rule, budget):
+        update = stale_update(kind, update=rule, learner={"kl_budget": budget, "cg_damping": 0.0})
+        before = copy.deepcopy(update.actor)
+        with torch.no_grad():
+            RULES[rule](update)
+            return kl_from(update, before).item() / budget
+
+    assert kl_after("natural", 1e-8) == pytest.approx(1, abs=0.02)
+    budgets = [0.003, 0.03, 0.3]
+    assert max(kl_after("natural", budget) for budget in budgets) > 1
+    assert all(0 < kl_after("trpo", budget) <= 1 for budget in budgets)
+
+
+def test_the_optimal_baseline_is_taken_per_parameter_from_the_other_columns():
+    update = stale_update(
+        "trainable", estimator="trajectory", update="adam", learner={"baseline": "optimal"}
+    )
+    scored, steps = update.scored, update.scored.steps
+    episodes = torch.arange(len(steps)).split(steps.lengths.tolist())
+    scores = torch.stack(
+        [gradient(update, scored.weight[rows] @ log_prob(update)[rows]) for rows in episodes]
+    )
+    returns = scored.advantage[steps.last_rows, None]
+    column = steps.opens_column.cumsum(0)[steps.last_rows]
+    expected = torch.zeros_like(parameters_to_vector(update.optimizer.parameters))
+    for index in range(len(episodes)):
+        others = column != column[index]
+        best = (scores**2 * returns)[others].sum(0) / (scores**2)[others].sum(0)
+        expected += scores[index] * (returns[index] - best)
+    torch.testing.assert_close(adam.estimate(update), expected / len(steps))

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dist_pg.policies.memory import Sequences, unroll
+from dist_pg.policies.normalizer import Normalizer
+from tests.support import parts, shake
+
+sizes = st.lists(st.integers(1, 12), min_size=1, max_size=8)
+
+
+@given(sizes=sizes, offset=st.sampled_from([0, 1e6]))
+def test_running_moments_equal_those_of_all_the_rows(sizes, offset):
+    rows = torch.tensor(np.random.default_rng(0).normal(offset, 3, (sum(sizes), 2)))
+    normalizer = Normalizer((2,))
+    for part in rows.split(sizes):
+        normalizer.update(part)
+    assert normalizer.count == len(rows)
+    assert normalizer.mean.numpy() == pytest.approx(rows.numpy().mean(0))
+    assert normalizer.variance.numpy() == pytest.approx(rows.numpy().var(0), abs=1e-6)
+
+
+def test_new_return_statistics_leave_the_critics_values_unchanged():
+    critic = parts("Ragged")[0].agent.critic
+    critic.rescale(torch.tensor([1.0, 2.0]))
+    shake(critic)
+    features = torch.randn(5, 2)
+    before = critic(features)
+    critic.rescale(torch.tensor([100.0, 300.0]))
+    assert critic.normalizer.scale > 100
+    torch.testing.assert_close(critic(features), before, atol=1e-4, rtol=1e-4)
+
+
+@given(lengths=sizes)
+def test_unrolling_equals_stepping_each_segment_alone(lengths):
+    torch.manual_seed(0)
+    cell, inputs = torch.nn.GRUCell(2, 3), torch.randn(sum(lengths), 2)
+    start, expected = torch.randn(len(lengths), 3), []
+    for state, segment in zip(start, inputs.split(lengths), strict=True):
+        for row in segment:
+            state = cell(row, state)
+            expected.append(state)
+    found = unroll(cell, inputs, Sequences(np.array(lengths), start))
+    torch.testing.assert_close(found, torch.stack(expected))

@@ -1,0 +1,132 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dist_pg import presets, yaml_text
+from dist_pg.config import validate
+from dist_pg.errors import InputError
+
+CLEAN = "env: Hopper-v5\nlr: 0.0001\nsteps: 1000000\nlearner:\n  passes: 3\n"
+
+
+def from_file(tmp_path, content, **overrides):
+    file = tmp_path / "config.yaml"
+    file.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return presets.resolve(str(file), overrides)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        "---\n# 学习率, скорость\n" + CLEAN + "\n\nenv_kwargs:\npolicy:\n",
+        CLEAN.replace("0.0001", "1e-4").replace("1000000", "1e6"),
+        CLEAN.replace("0.0001", "'1E-4'").replace("1000000", "1_000_000"),
+        CLEAN.replace("1000000", "1M"),
+        CLEAN.replace("learner:\n  ", "learner."),
+    ],
+)
+def test_a_file_as_people_save_it_equals_the_clean_one(tmp_path, content):
+    assert from_file(tmp_path, content) == from_file(tmp_path, CLEAN)
+
+
+def test_numbers_are_the_same_from_a_file_and_from_the_command_line(tmp_path):
+    typed = presets.parse_assignments(["lr=1e-4", "steps=1.5k", "env_kwargs.dt=1e-3"])
+    text = "env: X-v0\nlr: 1e-4\nsteps: 1500\nenv_kwargs: {dt: 1e-3}"
+    config = presets.resolve("X-v0", typed)
+    assert config == from_file(tmp_path, text)
+    assert (config.lr, config.steps, config.env_kwargs) == (0.0001, 1500, {"dt": 0.001})
+
+
+def test_text_stays_text(tmp_path):
+    text = "env: X-v0\nenv_kwargs: {country: no, day: 2026-01-02, time: '1:30', size: 1M}"
+    expected = {"country": "no", "day": "2026-01-02", "time": "1:30", "size": "1M"}
+    assert from_file(tmp_path, text).env_kwargs == expected
+
+
+def test_flags_beat_the_file_which_beats_the_preset(tmp_path):
+    preset = presets.resolve("CartPole-v1", {}).steps
+    assert preset != presets.resolve("Other-v0", {}).steps
+    assert from_file(tmp_path, "env: CartPole-v1").steps == preset
+    assert from_file(tmp_path, "env: CartPole-v1\nsteps: 7").steps == 7
+    config = from_file(tmp_path, CLEAN, steps=9, learner={"window": 2})
+    assert (config.steps, config.learner.window, config.learner.passes) == (9, 2, 3)
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(25))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gama: 0.5", "'gama'. Did you mean 'gamma'"),
+        ("Gamma: 0.5", "Did you mean 'gamma'"),
+        ("minibatch: 5", "Did you mean 'learner.minibatch'"),
+        ("learner: {pases: 5}", "Did you mean 'learner.passes'"),
+        ("gamma: 1.5", "gamma should be less than or equal to 1, got 1.5"),
+        ("gamma: 0,99", "gamma should be a valid number"),
+        ("lr: .nan", "lr should be a finite number"),
+        ("weight_cap: .nan", "weight_cap should be greater than 0"),
+        ("steps: 1,000", "without commas"),
+        ("steps: 2.5", "steps should be a valid integer"),
+        ("workers: true", "workers should be a number"),
+        ("estimator: casual", "Did you mean 'causal'"),
+        ("learner: 3", "group of settings"),
+        ("seed: 1\nseed: 2", 'line 3: found duplicate key "seed"'),
+        ("learner: {window: 1}\nlearner.window: 2", "'learner.window' is given twice"),
+        ("learner:\n\twindow: 2", "line 3: found a tab"),
+        ("seed: !!python/object/apply:os.getpid []", "could not determine a constructor"),
+        ("version: 2", "upgrade dist_pg"),
+        ("lag: 4\nmax_lag: 2", "would drop every batch"),
+        ("prefix_decay: 0", "per-step"),
+        ("learner.baseline: mean", "already subtracts the learned value"),
+        ("estimator: reinforce\nupdate: clip\nlearner.baseline: optimal", "set update: adam"),
+        ("estimator: causal-mc\nsampling.whole_episodes: false", "needs sampling.whole_episodes"),
+        pytest.param("#" * 200_000, "limit of 128 KiB", id="large"),
+        pytest.param("env_kwargs: " + "[" * 5000, "limit of 32 levels", id="deep"),
+        pytest.param("env_kwargs: &a {a: *a}", "limit of 32 levels", id="endless"),
+        pytest.param(BOMB, "limit of 100,000 values", id="aliases"),
+    ],
+)
+def test_a_wrong_setting_gets_one_short_message(tmp_path, text, message):
+    with pytest.raises(InputError, match=message) as raised:
+        from_file(tmp_path, f"env: Hopper-v5\n{text}")
+    assert "\n" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("", "should hold settings"), ("seed: 1", "'env' is missing"), (b"# \xe9\n", "UTF-8")],
+)
+def test_a_file_that_is_no_config_says_why(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        from_file(tmp_path, content)
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@given(kwargs=st.dictionaries(st.text(), json_values, max_size=3), lr=st.floats(0, 1))
+def test_a_resolved_config_reads_back_the_same(kwargs, lr):
+    settings = {"env_kwargs": kwargs, "lr": lr, "weight_cap": "inf"}
+    resolved = presets.resolve("Hopper-v5", settings).resolved()
+    text = yaml_text.dump(resolved)
+    assert validate(yaml_text.parse(text.encode(), source="")).resolved() == resolved
+
+
+@pytest.mark.parametrize(("workers", "fragment"), [(0, 128), (1, 128), (4, 32), (8, 16), (64, 16)])
+def test_fragments_shrink_with_more_workers_down_to_a_floor(workers, fragment):
+    sampling = {"fresh_steps": 2048, "envs_per_worker": 16}
+    assert validate({"env": "X", "workers": workers, "sampling": sampling}).fragment == fragment
+
+
+def test_a_default_max_lag_follows_a_new_worker_count_and_a_chosen_one_stays():
+    saved = validate(validate({"env": "X", "workers": 0}).resolved())
+    assert saved.changed(workers=64).lag_bound > saved.lag_bound
+    assert validate({"env": "X", "max_lag": 1}).changed(workers=64).lag_bound == 1
