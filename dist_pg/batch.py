@@ -1,4 +1,4 @@
-"""The two things that travel: a `Snapshot` to the workers and a `Batch` back."""
+"""What travels: a `Snapshot` to the workers and a `Batch` back, or an `Episode` to a dataset."""
 
 from dataclasses import dataclass
 
@@ -35,6 +35,17 @@ class Batch:
     @property
     def steps(self) -> int:
         return int(self.length.sum())
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One recorded episode of T steps."""
+
+    observation: np.ndarray  # [T + 1, ...], as the environment gave them
+    action: np.ndarray  # [T, action size], unclipped
+    log_prob: np.ndarray | None  # [T]; a dataset from elsewhere may have none
+    reward: np.ndarray  # [T]
+    terminated: bool  # or else it was cut
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ Estimator = Literal[
     "reinforce",
 ]
 MONTE_CARLO = ("causal-mc", "trajectory", "reward-to-go", "reinforce")
+UNCORRECTED = ("gae", "reward-to-go", "reinforce")
 NEEDS_WHOLE_EPISODES = (*MONTE_CARLO, "per-decision")
 
 # Requests that a worker holds: the one it is sampling and the next, so that it never idles.
@@ -136,6 +137,11 @@ class LearnerConfig(Group):
     threads: Count = Field(1, ge=1, le=1024, description="The learner's CPU threads.")
 
 
+class GuideConfig(Group):
+    dataset: str | None = Field(None, description="A dataset whose episodes join the replay.")
+    steps: Count = Field(1024, ge=1, le=10**7, description="Its steps in each update's replay.")
+
+
 class RunConfig(Group):
     experiment: str = Field("dist_pg", min_length=1, description="The MLflow experiment.")
     log_every: Count = Field(4096, ge=1, description="Steps between rows of metrics.")
@@ -180,12 +186,14 @@ class Config(Group):
         description="No batch older than this many updates is trained on. "
         "By default it follows from `lag`, the workers and the window.",
     )
+    init_from: str | None = Field(None, description="A run whose weights this one starts from.")
     sampling: SamplingConfig = Field(default_factory=SamplingConfig)
     policy: PolicyConfig = Field(default_factory=PolicyConfig)
     learner: LearnerConfig = Field(default_factory=LearnerConfig)
+    guide: GuideConfig = Field(default_factory=GuideConfig)
     run: RunConfig = Field(default_factory=RunConfig)
 
-    @field_validator("env_kwargs", "sampling", "policy", "learner", "run", mode="before")
+    @field_validator("env_kwargs", "sampling", "policy", "learner", "guide", "run", mode="before")
     @classmethod
     def _heading_alone_is_empty(cls, value: Any) -> Any:
         return {} if value is None else value
@@ -208,6 +216,11 @@ class Config(Group):
             raise ValueError(
                 "learner.baseline optimal differs for each parameter, so it gives "
                 f"no coefficient per step for {self.update} to use; set update: adam"
+            )
+        if self.guide.dataset and estimator in UNCORRECTED:
+            raise ValueError(
+                f"{estimator} has no importance weights, so it would take guide.dataset's "
+                "actions for the policy's own"
             )
         return self
 

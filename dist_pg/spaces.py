@@ -55,21 +55,36 @@ class Spaces:
 
         A bounded Box's range is laid over [-1, 1], so that one initial std suits any units.
         """
-        space = self.action
-        if isinstance(space, Discrete):
-            return action[:, 0].astype(space.dtype) + space.start
-        assert isinstance(space, Box)
+        space, scaled = self.action, self.to_env_units(action)
+        if isinstance(space, Box):
+            scaled = scaled if space.dtype.kind == "f" else scaled.round()
+            scaled = np.minimum(np.maximum(scaled, space.low), space.high)
+        return scaled.astype(space.dtype)
+
+    def to_env_units(self, action: np.ndarray) -> np.ndarray:
+        """`decode` without its clipping and rounding."""
         center, half_width = self._scaling
-        scaled = action.reshape(-1, *space.shape) * half_width + center
-        if space.dtype.kind != "f":
-            scaled = scaled.round()
-        return np.minimum(np.maximum(scaled, space.low), space.high).astype(space.dtype)
+        return action.reshape(-1, *center.shape) * half_width + center
+
+    def from_env_units(self, action: np.ndarray) -> np.ndarray:
+        center, half_width = self._scaling
+        samples = (np.reshape(action, (-1, *center.shape)) - center) / half_width
+        if isinstance(self.action, Discrete) and not np.isin(samples, range(self.action.n)).all():
+            raise InputError(f"An action is not in {self.action}.")
+        return samples.reshape(len(action), self.action_size).astype(np.float32)
+
+    @property
+    def log_action_scale(self) -> float:
+        """How much lower an action's log-density is in the environment's units."""
+        return float(np.log(self._scaling[1]).sum())
 
     @cached_property
     def _scaling(self) -> tuple[np.ndarray, np.ndarray]:
+        if isinstance(self.action, Discrete):
+            return np.array(float(self.action.start)), np.array(1.0)
         assert isinstance(self.action, Box)
         low, high = self.action.low.astype(np.float64), self.action.high.astype(np.float64)
-        bounded = high / 2 - low / 2 <= _WIDEST_REAL_RANGE / 2
+        bounded = (low < high) & (high / 2 - low / 2 <= _WIDEST_REAL_RANGE / 2)
         start = np.clip(0, low, high)
         low, high = np.where(bounded, low, start - 1), np.where(bounded, high, start + 1)
         return (high + low) / 2, (high - low) / 2

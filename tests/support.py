@@ -12,7 +12,7 @@ import torch
 import dist_pg
 from dist_pg.batch import Batch
 from dist_pg.envs import backends
-from dist_pg.launch.training import resolve
+from dist_pg.launch.settings import resolve
 from dist_pg.learning.learner import Learner
 from dist_pg.policies.agent import Agent
 from dist_pg.sampling.sampler import Assignment, Sampler

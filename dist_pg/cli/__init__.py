@@ -5,7 +5,7 @@ import sys
 import typer
 
 from dist_pg import interrupts
-from dist_pg.cli import options, training, using
+from dist_pg.cli import data, options, training, using
 from dist_pg.errors import InputError, TrainingError
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ app = typer.Typer(
 )
 app.command(cls=options.ListsSettings)(training.train)
 for command in (training.config, training.resume, using.evaluate, using.ui):
+    app.command()(command)
+for command in (data.collect, data.imitate, data.ope, data.study):
     app.command()(command)
 
 

@@ -34,6 +34,10 @@ TrackingUri = Annotated[
     ),
 ]
 Set = Annotated[list[str] | None, _text("--set", "KEY=VALUE", "Any setting; may be repeated.")]
+Episodes = Annotated[int, typer.Option("--episodes", min=1, metavar="N", help="Episodes to play.")]
+PlainSeed = Annotated[
+    int, typer.Option("--seed", min=0, max=2**63 - 1, metavar="N", help="The random seed.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 

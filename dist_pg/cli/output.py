@@ -6,7 +6,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import typer
@@ -33,18 +33,24 @@ def show(fields: dict[str, Any], *, as_json: bool) -> None:
         return
     width = max(map(len, fields))
     for name, value in fields.items():
-        text = f"{value:.6g}" if isinstance(value, float) else "-" if value is None else value
-        print(f"{name:<{width}}  {text}")
+        print(f"{name:<{width}}  {_text(value)}")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return "  ".join(f"{name} {_text(item)}" for name, item in value.items())
+    return f"{value:.6g}" if isinstance(value, float) else "-" if value is None else str(value)
 
 
 @contextmanager
 def stdout_to_stderr() -> Iterator[None]:
-    """By descriptor, because an environment may print from C."""
+    """By descriptor too, because an environment may print from C."""
     sys.stdout.flush()
     original = os.dup(1)
     os.dup2(2, 1)
     try:
-        yield
+        with redirect_stdout(sys.stderr):
+            yield
     finally:
         sys.stdout.flush()
         os.dup2(original, 1)

@@ -42,12 +42,12 @@ def config(
 ) -> None:
     """Print the settings that train would use, as a config file."""
     from dist_pg import yaml_text
-    from dist_pg.launch import training
+    from dist_pg.launch.settings import resolve
 
     flags = {"steps": steps, "workers": workers, "seed": seed, "device": device}
     settings = options.settings(assignments, estimator=estimator, update=update, **flags)
     with output.stdout_to_stderr():
-        resolved = training.resolve(target, settings)[0].resolved()
+        resolved = resolve(target, settings)[0].resolved()
     if as_json:
         output.show(resolved, as_json=True)
     else:

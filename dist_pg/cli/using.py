@@ -9,8 +9,8 @@ from dist_pg.cli import options, output
 
 def evaluate(
     run: options.Run,
-    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Episodes to play.")] = 10,
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The environment's seed.")] = 0,
+    episodes: options.Episodes = 10,
+    seed: options.PlainSeed = 0,
     tracking_uri: options.TrackingUri = None,
     as_json: options.Json = False,
 ) -> None:

@@ -28,6 +28,10 @@ class Task:
     spaces: Spaces
     time_limit: int | None
 
+    @property
+    def name(self) -> str:
+        return f"{self.module}:{self.spec.id}" if self.module else self.spec.id
+
     def make(self) -> gymnasium.Env:
         with importing_from(self.folders):
             if self.module:

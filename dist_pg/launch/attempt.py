@@ -1,25 +1,25 @@
 """One stretch of training, from a start or a checkpoint to an end, a stop or a failure."""
 
-import importlib.metadata
 import logging
-import platform
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 import torch
-from threadpoolctl import threadpool_limits
 
 from dist_pg import interrupts, loop
 from dist_pg.config import Config
 from dist_pg.envs import backends
 from dist_pg.envs.task import Task
+from dist_pg.errors import InputError
+from dist_pg.launch import machine
 from dist_pg.learning.learner import Learner, choose_device
+from dist_pg.learning.steps import Steps
 from dist_pg.policies.agent import Agent
 from dist_pg.progress import advice, display
 from dist_pg.progress.meter import Meter, Totals
-from dist_pg.runs import checkpoints
+from dist_pg.runs import checkpoints, datasets
 from dist_pg.runs.checkpoints import Checkpoint
 from dist_pg.runs.folder import Record, RunFolder, Status
 from dist_pg.runs.tracker import Tracker
@@ -53,20 +53,32 @@ class Attempt:
         seeds, device = Seeds(config.seed, number), choose_device(config.device)
         backend, self._why_backend = backends.choose(task, config.sampling.backend)
         self._config, self._assignment = config, Assignment(config, task, backend, seeds)
-        with _cpu_threads(config.learner.threads):
+        with machine.cpu_threads(config.learner.threads):
             agent = Agent(task.spaces, config.policy, seeds.initial_weights())
-        self._learner = Learner(agent, config, device, seeds.minibatches())
+        self._learner = Learner(
+            agent, config, device, seeds.minibatches(), _guides(config, task, device)
+        )
         if checkpoint:
             checkpoint.restore(self._learner)
         self._meter = Meter(checkpoint.totals if checkpoint else Totals())
         self._saved_at, self._logged_steps = time.monotonic(), -config.run.log_every
+
+    def start_from(self, source: Checkpoint) -> None:
+        """Take another run's weights and normalizers, but not its progress or its Adam state."""
+        ours, theirs = self._config, f"init_from {self._config.init_from}"
+        self._assignment.task.spaces.require_same(source.spaces, ours=ours.env, theirs=theirs)
+        for name in ("hidden", "memory", "std", "observation_clip"):
+            needed = getattr(source.config.policy, name)
+            if getattr(ours.policy, name) != needed:
+                raise InputError(f"{theirs} has another network; set policy.{name} to {needed}.")
+        self._learner.agent.load_state_dict(source.agent().state_dict())
 
     def run(self, folder: RunFolder, record: Record, tracking_uri: str) -> Result:
         """Whatever ends it early is raised after saving, with the `Result` as its `result`."""
         tracker = Tracker(folder, tracking_uri, self._config, self._tags(record))
         folder.write_config(self._config)
         folder.write_record(record.model_copy(update={"status": "RUNNING"}))
-        with interrupts.raising(), _cpu_threads(self._config.learner.threads):
+        with interrupts.raising(), machine.cpu_threads(self._config.learner.threads):
             try:
                 self._save(folder)
                 self._train(folder, tracker)
@@ -153,26 +165,20 @@ class Attempt:
         )
 
     def _tags(self, record: Record) -> dict[str, str]:
-        tags = {
+        return machine.versions() | {
             "attempt": str(record.attempt),
             "backend": self._assignment.backend,
             "device": self._learner.device.type,
             "steps": str(self._config.steps),
             "workers": str(self._config.workers),
-            "version.python": platform.python_version(),
         }
-        for package in ("dist_pg", "gymnasium", "mlflow", "mujoco", "numpy", "ray", "torch"):
-            for found in importlib.metadata.distributions(name=package):
-                tags.setdefault(f"version.{package}", found.version)
-        return tags
 
 
-@contextmanager
-def _cpu_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        with threadpool_limits(count, user_api="blas"):
-            yield
-    finally:
-        torch.set_num_threads(before)
+def _guides(config: Config, task: Task, device: torch.device) -> list[Steps]:
+    if not config.guide.dataset:
+        return []
+    dataset = datasets.read(config.guide.dataset)
+    task.spaces.require_same(dataset.spaces, ours=config.env, theirs=f"the dataset {dataset.name}")
+    dataset.require_log_probs()
+    memory = config.policy.memory
+    return [Steps.from_episodes([each], task.spaces, memory, device) for each in dataset.episodes]

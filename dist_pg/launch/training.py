@@ -5,10 +5,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dist_pg import presets
-from dist_pg.config import Config
-from dist_pg.envs import task as tasks
 from dist_pg.errors import InputError
+from dist_pg.launch.settings import resolve
 from dist_pg.progress import display
 from dist_pg.runs import lookup, store
 from dist_pg.runs.folder import Record, RunFolder, require_unused
@@ -51,8 +49,12 @@ def start(
 
     # Imported here so that bad input is refused without the seconds that torch takes.
     from dist_pg.launch.attempt import Attempt
+    from dist_pg.runs import checkpoints
 
     attempt = Attempt(config, task, number=0)
+    if config.init_from:
+        source = lookup.find(config.init_from, tracking_uri)
+        attempt.start_from(checkpoints.read_newest(source.checkpoints))
     folder = RunFolder.create(path, config.env)
     record = Record(tracking_uri=store.without_password(uri), module_folders=list(task.folders))
     with folder.owned():
@@ -80,10 +82,3 @@ def resume(run: str, settings: dict[str, Any], *, tracking_uri: str | None) -> "
         attempt = Attempt(config, task_of(checkpoint, folder), record.attempt + 1, checkpoint)
         changes = {"attempt": record.attempt + 1, "tracking_uri": store.without_password(uri)}
         return attempt.run(folder, record.model_copy(update=changes), uri)
-
-
-def resolve(target: str, settings: dict[str, Any]) -> tuple[Config, tasks.Task]:
-    config = presets.resolve(target, settings)
-    beside = [file.resolve().parent] if (file := presets.config_file(target)) else []
-    folders = list(dict.fromkeys(str(folder) for folder in [*beside, Path.cwd()]))
-    return config, tasks.find(config.env, config.env_kwargs, folders)

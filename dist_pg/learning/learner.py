@@ -10,7 +10,7 @@ from dist_pg.batch import Batch, Snapshot
 from dist_pg.config import Config
 from dist_pg.errors import InputError, TrainingError
 from dist_pg.estimators.weights import effective_fraction
-from dist_pg.learning import minibatches
+from dist_pg.learning import critic
 from dist_pg.learning.adam import Adam
 from dist_pg.learning.replay import Entry, Replay
 from dist_pg.learning.rules import RULES, Update
@@ -26,7 +26,15 @@ def choose_device(setting: str) -> torch.device:
 
 
 class Learner:
-    def __init__(self, agent: Agent, config: Config, device: torch.device, seed: int) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        config: Config,
+        device: torch.device,
+        seed: int,
+        guides: Sequence[Steps] = (),
+    ) -> None:
+        """`guides` are recorded episodes, which join the replay and have no lag."""
         self.agent, self.config, self.device = agent.to(device), config, device
         self.version = 0
         self.env_steps = 0
@@ -37,6 +45,7 @@ class Learner:
             "critic": Adam(agent.critic, max_grad_norm=cap),
         }
         self._replay = Replay(window=config.learner.window, max_lag=config.lag_bound)
+        self._guides = guides
         self._generator = np.random.default_rng(seed)
 
     def snapshot(self) -> Snapshot:
@@ -57,7 +66,8 @@ class Learner:
         self._replay.add([Entry(b.version, Steps.from_batch(b, self.device)) for b in batches])
         window = self._replay.usable(self.version)
         fresh = sum(batch.steps for batch in batches)
-        scored = score(self.agent, Steps.join([entry.steps for entry in window]), self.config)
+        steps = Steps.join([*self._draw_guides(), *(entry.steps for entry in window)])
+        scored = score(self.agent, steps, self.config)  # the fresh steps are its last rows
         metrics = self._describe(window, scored)
 
         self.is_whole = False
@@ -91,20 +101,26 @@ class Learner:
         return bool(torch.cat(tensors).isfinite().all())
 
     def _fit_critic(self, scored: Scored, fresh: int) -> None:
-        critic, settings = self.agent.critic, self.config.learner
-        critic.rescale(scored.value_target[-fresh:])
-        target = critic.normalizer.standardize(scored.value_target)[:, None]
-        for rows in minibatches.of_rows(
-            len(target),
+        settings = self.config.learner
+        self.agent.critic.rescale(scored.value_target[-fresh:])
+        critic.fit(
+            self.agent.critic,
+            self.optimizers["critic"],
+            scored.features,
+            scored.value_target,
             samples=settings.critic_passes * fresh,
-            size=settings.minibatch,
+            minibatch=settings.minibatch,
+            lr=settings.critic_lr * self.schedule,
             generator=self._generator,
-            device=self.device,
-        ):
-            activations = critic.mlp.activations(scored.features.index_select(0, rows))
-            shortfall = target.index_select(0, rows).sub_(activations[-1])
-            critic.mlp.backward(activations, shortfall.div_(len(rows)))
-            self.optimizers["critic"].ascend(settings.critic_lr * self.schedule)
+        )
+
+    def _draw_guides(self) -> list[Steps]:
+        """Random recorded episodes, `guide.steps` in all or the next whole episode more."""
+        drawn, missing = [], self.config.guide.steps
+        while self._guides and missing > 0:
+            drawn.append(self._guides[self._generator.integers(len(self._guides))])
+            missing -= len(drawn[-1])
+        return drawn
 
     def _describe(self, window: list[Entry], scored: Scored) -> dict[str, float]:
         lags = [self.version - entry.version for entry in window]

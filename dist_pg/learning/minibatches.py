@@ -7,7 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dist_pg.learning.steps import Steps
 from dist_pg.policies.memory import Sequences
+
+
+def for_actor(
+    steps: Steps, *, samples: float, size: int, generator: np.random.Generator
+) -> Iterator[tuple[Tensor, Sequences | None]]:
+    """Single steps, or whole segments for a policy with memory."""
+    if steps.memory.shape[1]:
+        return of_segments(steps.sequences, samples=samples, size=size, generator=generator)
+    device = steps.reward.device
+    rows = of_rows(len(steps), samples=samples, size=size, generator=generator, device=device)
+    return ((each, None) for each in rows)
 
 
 def of_rows(
@@ -24,7 +36,7 @@ def of_rows(
 def of_segments(
     sequences: Sequences, *, samples: float, size: int, generator: np.random.Generator
 ) -> Iterator[tuple[Tensor, Sequences]]:
-    """The rows of whole segments, about `size` at a time, for a policy with memory."""
+    """The rows of whole segments, about `size` at a time."""
     lengths, device = sequences.lengths, sequences.start.device
     starts, size = lengths.cumsum() - lengths, min(size, lengths.sum())
     shuffles = math.ceil((samples + size) / lengths.sum())

@@ -13,8 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dist_pg.batch import Batch
+from dist_pg.batch import Batch, Episode
 from dist_pg.policies.memory import Sequences
+from dist_pg.spaces import Spaces
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,37 @@ class Steps:
             "final_observation": batch.final_observation.copy(),
             "memory": memory,
         }
+        return cls._on(device, arrays, lengths)
+
+    @classmethod
+    def from_episodes(
+        cls, episodes: Sequence[Episode], spaces: Spaces, memory_width: int, device: torch.device
+    ) -> "Steps":
+        lengths = np.array([len(episode.reward) for episode in episodes])
+        seen = [np.stack([spaces.encode(row) for row in each.observation]) for each in episodes]
+        unknown = [np.full(length, np.nan) for length in lengths]
+        log_probs = [
+            missing if each.log_prob is None else each.log_prob
+            for each, missing in zip(episodes, unknown, strict=True)
+        ]
+        last = np.isin(np.arange(lengths.sum()), lengths.cumsum() - 1)
+        arrays = {
+            "observation": np.concatenate([rows[:-1] for rows in seen]),
+            "action": np.concatenate([each.action for each in episodes], dtype=np.float32),
+            "log_prob": np.concatenate(log_probs, dtype=np.float32),
+            "reward": np.concatenate([each.reward for each in episodes], dtype=np.float32),
+            "terminated": last & np.repeat([each.terminated for each in episodes], lengths),
+            "last": last,
+            "opens_column": np.roll(last, 1),
+            "final_observation": np.stack([rows[-1] for rows in seen]),
+            "memory": np.zeros((len(episodes), memory_width), np.float32),
+        }
+        return cls._on(device, arrays, lengths)
+
+    @classmethod
+    def _on(
+        cls, device: torch.device, arrays: dict[str, np.ndarray], lengths: np.ndarray
+    ) -> "Steps":
         tensors = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
         return cls(**tensors, lengths=lengths)
 

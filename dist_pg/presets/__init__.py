@@ -19,14 +19,14 @@ Settings = dict[str, Any]
 def resolve(target: str, overrides: Mapping[str, Any]) -> Config:
     """`target` is an environment's id or a config file. Keys may be dotted."""
     path = config_file(target)
-    given = _merge(_read_config(path) if path else {"env": target}, _nested(overrides.items()))
+    given = merge(_read_config(path) if path else {"env": target}, _nested(overrides.items()))
     env = given.get("env")
     preset = _shipped("environments").get(env, {}) if isinstance(env, str) else {}
     chosen = {name: field.default for name, field in fields()} | preset | given
     methods = _shipped("methods")
     estimator = methods["estimator"].get(str(chosen["estimator"]), {})
     update = methods["update"].get(str((chosen | estimator | given)["update"]), {})
-    return validate(functools.reduce(_merge, [preset, update, estimator, given]))
+    return validate(functools.reduce(merge, [preset, update, estimator, given]))
 
 
 def config_file(target: str) -> Path | None:
@@ -69,7 +69,7 @@ def _nested(items: Iterable[tuple[Any, Any]]) -> Settings:
 
 def _add_once(settings: Settings, name: str, value: Any, *, path: str) -> None:
     if name not in settings:
-        settings[name] = _merge({}, value) if isinstance(value, dict) else value
+        settings[name] = merge({}, value) if isinstance(value, dict) else value
     elif isinstance(settings[name], dict) and isinstance(value, dict):
         for inner, item in value.items():
             _add_once(settings[name], inner, item, path=f"{path}.{inner}")
@@ -77,12 +77,13 @@ def _add_once(settings: Settings, name: str, value: Any, *, path: str) -> None:
         raise InputError(f"The setting '{path}' is given twice.")
 
 
-def _merge(lower: Settings, upper: Settings) -> Settings:
+def merge(lower: Settings, upper: Settings) -> Settings:
+    """A new dict in which `upper` wins, group by group."""
     merged = dict(lower)
     for name, value in upper.items():
         below = merged.get(name)
         if isinstance(value, dict):
-            merged[name] = _merge(below if isinstance(below, dict) else {}, value)
+            merged[name] = merge(below if isinstance(below, dict) else {}, value)
         elif not (value is None and isinstance(below, dict)):  # a heading with nothing under it
             merged[name] = value
     return merged

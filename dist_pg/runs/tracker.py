@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 RUN_DIR_TAG = "dist_pg.run_dir"
 _KEY_TAG = "dist_pg.key"
 _SEND_SECONDS = 3.0
+_CONNECT_SECONDS = 90.0
 _ROWS_PER_CALL = 30  # MLflow takes 1,000 points a call
 _MAX_PARAM_LENGTH = 6000
 
@@ -49,6 +50,7 @@ class Tracker:
         self._link = self._read_link()
         self._client: MlflowClient | None = None
         self._opened = self._abandoned = False
+        self._connecting = True
         self._final_status: Status | None = None
         self._wake = threading.Event()
         self._last_progress = time.monotonic()
@@ -73,7 +75,9 @@ class Tracker:
         self.start()
         while self._thread.is_alive():
             self._thread.join(0.05)
-            stalled = time.monotonic() - self._last_progress > self._config.run.flush_timeout
+            # Importing MLflow and making a store's tables is work, and no outage.
+            waited = time.monotonic() - self._last_progress - self._connecting * _CONNECT_SECONDS
+            stalled = waited > self._config.run.flush_timeout
             if stalled and self._thread.is_alive():
                 self._abandoned = True
                 log.warning(
@@ -105,8 +109,11 @@ class Tracker:
 
     def _send(self, status: Status | None) -> None:
         if self._client is None:
-            self._client = store.connect(self._uri)
-            self._last_progress = time.monotonic()
+            try:
+                self._client = store.connect(self._uri)
+                self._last_progress = time.monotonic()
+            finally:
+                self._connecting = False
         run_id = self._link.run_id or self._create_run(self._client)
         if not self._opened:
             self._open(self._client, run_id)

@@ -67,7 +67,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("learner: {pases: 5}", "Did you mean 'learner.passes'"),
         ("gamma: 1.5", "gamma should be less than or equal to 1, got 1.5"),
         ("gamma: 0,99", "gamma should be a valid number"),
-        ("lr: .nan", "lr should be a finite number"),
+        ("lr: .inf", "lr should be a finite number"),
         ("weight_cap: .nan", "weight_cap should be greater than 0"),
         ("steps: 1,000", "without commas"),
         ("steps: 2.5", "steps should be a valid integer"),
