@@ -131,7 +131,7 @@ class LearnerConfig(Group):
     behavior_bound: Cap = Field(
         1.5, gt=1, description="No update pushes a ratio to the behavior policy past this factor."
     )
-    kl_budget: Real = Field(0.01, gt=0, description="`natural`, `trpo`: the KL of one update.")
+    kl_budget: Real = Field(0.02, gt=0, description="`natural`, `trpo`: the KL of one update.")
     cg_iterations: Count = Field(10, ge=1, description="Conjugate-gradient iterations.")
     cg_damping: Real = Field(0.1, ge=0, description="Added to the Fisher matrix's diagonal.")
     threads: Count = Field(1, ge=1, le=1024, description="The learner's CPU threads.")

@@ -1,5 +1,6 @@
 """The `dist-pg` command. Each command imports what it needs only when it runs."""
 
+import gc
 import sys
 
 import typer
@@ -25,6 +26,8 @@ for command in (data.collect, data.imitate, data.ope, data.study):
 
 def main() -> None:
     """Exit status: 0 done, 2 bad input, 1 anything else."""
+    # With the default of 700, a fifth of importing torch and MLflow is spent collecting nothing.
+    gc.set_threshold(50_000)
     try:
         with interrupts.raising():
             app(prog_name="dist-pg")

@@ -26,10 +26,11 @@ class BatchedMujocoEnvs:
         )
         self._dt, self._time_limit = original.dt, task.time_limit or np.inf
         self._start = original.init_qpos, original.init_qvel
-        # Persistent, so that each simulation's contacts outlive the step.
-        self._physics = Batch(model, len(seeds), nthread=1, persistent=True)
+        rules = BY_ENTRY_POINT[task.spec.entry_point]
+        # Only a persistent batch keeps each simulation's contacts; it is harder on the cache.
+        self._physics = Batch(model, len(seeds), nthread=1, persistent=rules.reads_derived_fields)
         self._control = self._physics.bind("ctrl")
-        self._rules = BY_ENTRY_POINT[task.spec.entry_point](self._physics, self._options)
+        self._rules = rules(self._physics, self._options)
         self._scratch = mujoco.MjData(model)
         self._generators = [np.random.default_rng(seed) for seed in seeds]
         self._all = np.arange(len(seeds))
@@ -45,7 +46,7 @@ class BatchedMujocoEnvs:
         before = rules.position()
         self._control[:] = action
         self._physics.step(moving, nstep=options.frame_skip)
-        if rules.reads_contact_forces:
+        if rules.reads_derived_fields:
             self._measure_contact_forces(self._all if moving is None else moving)
         self._age += 1 if active is None else active
 
@@ -86,8 +87,9 @@ class BatchedMujocoEnvs:
                 rules.qvel[index] = qvel + scale * generator.standard_normal(qvel.size)
             else:
                 rules.qvel[index] = qvel + generator.uniform(-scale, scale, qvel.size)
-        self._physics.forward(ids)
-        rules.contact_forces[ids] = 0
+        if rules.reads_derived_fields:
+            self._physics.forward(ids)
+            rules.contact_forces[ids] = 0
         self._age[ids] = 0
 
     def _measure_contact_forces(self, ids: np.ndarray) -> None:

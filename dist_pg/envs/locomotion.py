@@ -16,7 +16,7 @@ class Locomotion(ABC):
     entry_point: str
     hidden_positions = 1  # the leading coordinates that say only where on the floor the body is
     gaussian_start_velocity = False
-    reads_contact_forces = False
+    reads_derived_fields = False  # contact forces and body positions, beyond qpos and qvel
 
     def __init__(self, physics: Batch, options: SimpleNamespace) -> None:
         self.physics, self.options = physics, options
@@ -72,7 +72,7 @@ class Ant(Locomotion):
     entry_point = "gymnasium.envs.mujoco.ant_v5:AntEnv"
     hidden_positions = 2
     gaussian_start_velocity = True
-    reads_contact_forces = True
+    reads_derived_fields = True
 
     def __init__(self, physics: Batch, options: SimpleNamespace) -> None:
         super().__init__(physics, options)
@@ -103,7 +103,7 @@ class Ant(Locomotion):
 class Humanoid(Locomotion):
     entry_point = "gymnasium.envs.mujoco.humanoid_v5:HumanoidEnv"
     hidden_positions = 2
-    reads_contact_forces = True
+    reads_derived_fields = True
 
     def __init__(self, physics: Batch, options: SimpleNamespace) -> None:
         super().__init__(physics, options)
