@@ -1,5 +1,6 @@
 """What travels: a `Snapshot` to the workers and a `Batch` back, or an `Episode` to a dataset."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +36,26 @@ class Batch:
     @property
     def steps(self) -> int:
         return int(self.length.sum())
+
+
+def joined(batches: Sequence[Batch]) -> list[Batch]:
+    """Batches of one version and one length side by side, so that many workers cost as one."""
+    groups: dict[tuple[int, int], list[Batch]] = {}
+    for batch in batches:
+        groups.setdefault((batch.version, len(batch.reward)), []).append(batch)
+    return [_side_by_side(group) if group[1:] else group[0] for group in groups.values()]
+
+
+def _side_by_side(batches: list[Batch]) -> Batch:
+    time_major = ("observation", "action", "log_prob", "reward", "terminated", "truncated")
+    axes = dict.fromkeys(time_major, 1) | dict.fromkeys(
+        ("final_observation", "length", "memory"), 0
+    )
+    arrays = {
+        name: np.concatenate([getattr(batch, name) for batch in batches], axis)
+        for name, axis in axes.items()
+    }
+    return Batch(version=batches[0].version, **arrays)
 
 
 @dataclass(frozen=True)

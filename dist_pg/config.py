@@ -38,8 +38,12 @@ NEEDS_WHOLE_EPISODES = (*MONTE_CARLO, "per-decision")
 
 # Requests that a worker holds: the one it is sampling and the next, so that it never idles.
 QUEUE_DEPTH = 2
+MAX_WORKERS = 10_000
 
 _COUNT = re.compile(r"(\d[\d_]*(?:\.\d+)?(?:e\+?\d{1,2})?) ?([kmg]?)", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    "PASSWORD|SECRET|TOKEN|CREDENTIAL|_KEY(_|$)|CONNECTION_STRING", re.IGNORECASE
+)
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 
 
@@ -57,8 +61,13 @@ def _count(value: Any) -> Any:
     return _number(value)
 
 
+def _text(value: Any) -> Any:
+    return json.dumps(value) if isinstance(value, bool | int | float) else value
+
+
 Count = Annotated[int, BeforeValidator(_count)]
 Real = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
+Text = Annotated[str, BeforeValidator(_text)]
 Cap = Annotated[float, BeforeValidator(_number)]  # may be infinite
 
 
@@ -142,8 +151,47 @@ class GuideConfig(Group):
     steps: Count = Field(1024, ge=1, le=10**7, description="Its steps in each update's replay.")
 
 
+class ClusterConfig(Group):
+    min_workers: Count = Field(1, ge=1, le=MAX_WORKERS, description="For `workers: auto`.")
+    max_workers: Count | None = Field(
+        None,
+        ge=1,
+        le=MAX_WORKERS,
+        description="For `workers: auto`; by default this machine's cores, or 64 on a cluster.",
+    )
+    cpus_per_worker: Real = Field(1.0, ge=0, description="What each worker reserves on a cluster.")
+    memory_per_worker: Count | None = Field(None, ge=1, description="Likewise, in bytes, as in 2G.")
+    pip: list[str] = Field([], description="Packages that a job installs for the environment.")
+    env_vars: dict[str, Text] = Field({}, description="Variables for the environment; no secrets.")
+    include: list[str] = Field([], description="Globs to ship though hidden or git-ignored.")
+
+    @field_validator("env_vars")
+    @classmethod
+    def _refuse_secrets(cls, variables: dict[str, str]) -> dict[str, str]:
+        for name, value in variables.items():
+            if _SECRET_NAME.search(name) or re.search("://[^/]*:[^/]*@", value):
+                raise ValueError(
+                    f"would show {name} in Ray's dashboard and in MLflow; "
+                    "put credentials into the cluster's own environment"
+                )
+        return variables
+
+
 class RunConfig(Group):
-    experiment: str = Field("dist_pg", min_length=1, description="The MLflow experiment.")
+    experiment: Text = Field(
+        "dist_pg", min_length=1, max_length=250, description="The MLflow experiment."
+    )
+    name: Text | None = Field(
+        None, max_length=250, description="The run's name in MLflow; by default its folder's."
+    )
+    tags: dict[
+        Annotated[str, Field(pattern=r"^\w([\w :-]|[./]\w)*$", max_length=250)],
+        Annotated[Text, Field(max_length=5000)],
+    ] = Field({}, description="Tags in MLflow.")
+    key: Text | None = Field(
+        None,
+        description="Training again with the same key picks the run up, as a restarted job must.",
+    )
     log_every: Count = Field(4096, ge=1, description="Steps between rows of metrics.")
     checkpoint_every: Real = Field(60.0, ge=0, description="Seconds between checkpoints.")
     keep_checkpoints: Count = Field(3, ge=1, description="How many of the newest are kept.")
@@ -157,9 +205,10 @@ class Config(Group):
     env: str = Field(min_length=1, description="A Gymnasium id, or `module:EnvId`.")
     env_kwargs: dict[str, JsonValue] = Field({}, description="Arguments for `gymnasium.make`.")
     steps: Count = Field(1_000_000, ge=1, le=10**15, description="Environment steps to train on.")
-    workers: Count = Field(
-        2, ge=0, le=10_000, description="Ray actors that sample; 0 samples in this process."
+    workers: Annotated[Count, Field(ge=0, le=MAX_WORKERS)] | Literal["auto"] = Field(
+        2, description="Ray actors that sample, or `auto`; 0 samples in this process."
     )
+    learners: Count = Field(1, ge=1, le=1024, description="Data-parallel learners.")
     seed: Count = Field(0, ge=0, lt=2**63, description="The root of every random stream.")
     estimator: Estimator = Field("causal", description="The policy-gradient estimator.")
     update: Literal["clip", "adam", "natural", "trpo"] = Field(
@@ -191,9 +240,12 @@ class Config(Group):
     policy: PolicyConfig = Field(default_factory=PolicyConfig)
     learner: LearnerConfig = Field(default_factory=LearnerConfig)
     guide: GuideConfig = Field(default_factory=GuideConfig)
+    cluster: ClusterConfig = Field(default_factory=ClusterConfig)
     run: RunConfig = Field(default_factory=RunConfig)
 
-    @field_validator("env_kwargs", "sampling", "policy", "learner", "guide", "run", mode="before")
+    @field_validator(
+        "env_kwargs", "sampling", "policy", "learner", "guide", "cluster", "run", mode="before"
+    )
     @classmethod
     def _heading_alone_is_empty(cls, value: Any) -> Any:
         return {} if value is None else value
@@ -217,6 +269,10 @@ class Config(Group):
                 "learner.baseline optimal differs for each parameter, so it gives "
                 f"no coefficient per step for {self.update} to use; set update: adam"
             )
+        if self.learners > 1 and not self.workers:
+            raise ValueError("several learners need Ray, and workers 0 runs without it")
+        if self.cluster.min_workers > (self.cluster.max_workers or MAX_WORKERS):
+            raise ValueError("cluster.min_workers is above cluster.max_workers")
         if self.guide.dataset and estimator in UNCORRECTED:
             raise ValueError(
                 f"{estimator} has no importance weights, so it would take guide.dataset's "
@@ -225,8 +281,13 @@ class Config(Group):
         return self
 
     @property
+    def worker_count(self) -> int:
+        """With `auto`, the number to start with."""
+        return self.cluster.min_workers if self.workers == "auto" else self.workers
+
+    @property
     def parallel_envs(self) -> int:
-        return max(self.workers, 1) * self.sampling.envs_per_worker
+        return max(self.worker_count, 1) * self.sampling.envs_per_worker
 
     @property
     def fragment(self) -> int:
@@ -286,7 +347,8 @@ def validate(settings: Mapping[str, Any]) -> Config:
 
 
 def _explain(error: Mapping[str, Any]) -> str:
-    name = ".".join(map(str, error["loc"]))[:80]
+    # For a union, pydantic ends the path with the member's type.
+    name = ".".join(str(part) for part in error["loc"] if "[" not in str(part))[:80]
     problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if not name:
         return f"These settings do not go together: {problem}."
@@ -296,6 +358,8 @@ def _explain(error: Mapping[str, Any]) -> str:
         return f"The setting '{name}' is missing."
     if name == "version":
         return f"This dist_pg reads config version 1, not {error['input']}; upgrade dist_pg."
+    if name == "cluster.env_vars":  # without the input, which may be a secret
+        return f"{name} {problem}."
     hint = ""
     if error["type"] == "model_type":
         problem = "should be a group of settings"

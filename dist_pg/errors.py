@@ -12,6 +12,10 @@ class TrainingError(RuntimeError):
     """A run cannot go on, for a reason that the message gives. Exit status 1."""
 
 
+class LearnerLost(TrainingError):
+    """A learner's process or node is gone."""
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence naming the valid name nearest to `name`, or "" if none is near."""
     by_lower_case = {candidate.lower(): candidate for candidate in valid}

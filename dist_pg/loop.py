@@ -5,12 +5,14 @@ from collections.abc import Callable
 
 from dist_pg import interrupts
 from dist_pg.batch import Batch, Snapshot
-from dist_pg.learning.learner import Learner
+from dist_pg.learning.base import BaseLearner
 from dist_pg.progress.meter import Meter
 from dist_pg.sampling.sources import Source
 
 
-def train(learner: Learner, source: Source, meter: Meter, after_update: Callable[[], None]) -> None:
+def train(
+    learner: BaseLearner, source: Source, meter: Meter, after_update: Callable[[], None]
+) -> None:
     config = learner.config
     snapshots: deque[Snapshot] = deque(maxlen=config.lag + 1)
 
@@ -28,6 +30,10 @@ def train(learner: Learner, source: Source, meter: Meter, after_update: Callable
                     missing -= delivery.batch.steps
                 if missing <= 0:
                     break
+
+        # A resize may have lowered max_lag while they were gathered.
+        if not (batches := [batch for batch in batches if learner.accepts(batch)]):
+            continue
 
         # A stop waits for the update's end, so that no checkpoint holds half of one.
         with interrupts.deferred():

@@ -1,7 +1,6 @@
 import json
 import os
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,8 +10,7 @@ from hypothesis import HealthCheck, settings
 from dist_pg import cli
 from dist_pg.runs import store
 from tests.servers import Proxy, mlflow_server
-
-ROOT = Path(__file__).parent.parent
+from tests.support import ROOT
 
 settings.register_profile(
     "seeded",

@@ -15,10 +15,13 @@ from dist_pg.envs import backends
 from dist_pg.launch.settings import resolve
 from dist_pg.learning.learner import Learner
 from dist_pg.policies.agent import Agent
+from dist_pg.runs import checkpoints
+from dist_pg.runs.folder import RunFolder
 from dist_pg.sampling.sampler import Assignment, Sampler
 from dist_pg.sampling.seeds import Seeds
 
-SAMPLES = Path(__file__).parent / "samples"
+ROOT = Path(__file__).parent.parent
+SAMPLES = ROOT / "tests/samples"
 CPU = torch.device("cpu")
 DIST_PG = [sys.executable, "-m", "dist_pg"]
 SMALL = {
@@ -82,6 +85,10 @@ def batch_of(observation, *, version=0, dtype=np.float32, **given):
     segments = (fields["terminated"] | fields["truncated"])[:-1].sum() + columns
     final = np.zeros((segments, features)) if final is None else final
     return Batch(version, observation, final_observation=np.asarray(final, dtype), **fields)
+
+
+def newest(run_dir):
+    return checkpoints.read_newest(RunFolder(Path(run_dir)))
 
 
 def metrics(run_dir):

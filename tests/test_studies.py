@@ -31,7 +31,7 @@ def test_the_analytic_return_values_gradient_and_fisher_match_sampling():
     sample = task.Episodes.sample(policy, 200_000, torch.Generator().manual_seed(0))
     to_go = sample.reward.flip(0).cumsum(0).flip(0)
     value = task.values(policy, sample.state)
-    assert to_go[0].mean() == pytest.approx(task.expected_return(policy), rel=0.01)
+    assert to_go[0].mean() == pytest.approx(task.expected_return(policy).item(), rel=0.01)
     assert value.mean(1).numpy() == pytest.approx(to_go.mean(1), rel=0.01)
     estimate = sample.gradients(policy, to_go - value).mean(0)
     assert estimate.numpy() == pytest.approx(task.gradient(policy), rel=0.03)

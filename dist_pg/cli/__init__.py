@@ -6,7 +6,7 @@ import sys
 import typer
 
 from dist_pg import interrupts
-from dist_pg.cli import data, options, training, using
+from dist_pg.cli import data, operating, options, training, using
 from dist_pg.errors import InputError, TrainingError
 
 app = typer.Typer(
@@ -19,6 +19,8 @@ app = typer.Typer(
 )
 app.command(cls=options.ListsSettings)(training.train)
 for command in (training.config, training.resume, using.evaluate, using.ui):
+    app.command()(command)
+for command in (training.submit, operating.status, operating.logs, operating.scale, operating.stop):
     app.command()(command)
 for command in (data.collect, data.imitate, data.ope, data.study):
     app.command()(command)

@@ -18,7 +18,9 @@ Target = Annotated[
 ]
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder or its MLflow run id.")]
 Steps = Annotated[str | None, _text("--steps", "N", "Environment steps in all, such as 1M.")]
-Workers = Annotated[str | None, _text("--workers", "N", "Rollout workers; 0 needs no Ray.")]
+Workers = Annotated[
+    str | None, _text("--workers", "N", "Rollout workers, or auto; 0 needs no Ray.")
+]
 Seed = Annotated[str | None, _text("--seed", "N", "The random seed.")]
 Estimator = Annotated[str | None, _text("--estimator", "NAME", "The gradient estimator.")]
 Update = Annotated[str | None, _text("--update", "NAME", "The update rule.")]
@@ -34,6 +36,11 @@ TrackingUri = Annotated[
     ),
 ]
 Set = Annotated[list[str] | None, _text("--set", "KEY=VALUE", "Any setting; may be repeated.")]
+Address = Annotated[
+    str | None,
+    _text("--address", "URL", "A Ray cluster's dashboard, such as http://localhost:8265."),
+]
+NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once the job has its run id.")]
 Episodes = Annotated[int, typer.Option("--episodes", min=1, metavar="N", help="Episodes to play.")]
 PlainSeed = Annotated[
     int, typer.Option("--seed", min=0, max=2**63 - 1, metavar="N", help="The random seed.")

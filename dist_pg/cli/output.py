@@ -36,6 +36,13 @@ def show(fields: dict[str, Any], *, as_json: bool) -> None:
         print(f"{name:<{width}}  {_text(value)}")
 
 
+def table(rows: list[dict[str, Any]], columns: tuple[str, ...]) -> None:
+    lines = [columns, *([_text(row[name]) for name in columns] for row in rows)]
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
 def _text(value: Any) -> str:
     if isinstance(value, dict):
         return "  ".join(f"{name} {_text(item)}" for name, item in value.items())

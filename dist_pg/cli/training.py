@@ -1,6 +1,7 @@
-"""`train`, `config` and `resume`."""
+"""`train`, `config`, `submit` and `resume`."""
 
 from dist_pg.cli import options, output
+from dist_pg.errors import InputError
 
 
 def train(
@@ -54,18 +55,58 @@ def config(
         print(yaml_text.dump(resolved), end="")
 
 
+def submit(
+    target: options.Target,
+    address: options.Address = None,
+    steps: options.Steps = None,
+    workers: options.Workers = None,
+    seed: options.Seed = None,
+    estimator: options.Estimator = None,
+    update: options.Update = None,
+    device: options.Device = None,
+    out: options.Out = None,
+    tracking_uri: options.TrackingUri = None,
+    assignments: options.Set = None,
+    no_wait: options.NoWait = False,
+    as_json: options.Json = False,
+) -> None:
+    """Train as a job on a Ray cluster, and follow its log."""
+    from dist_pg.launch import operating, submitting
+
+    flags = {"steps": steps, "workers": workers, "seed": seed, "device": device}
+    settings = options.settings(assignments, estimator=estimator, update=update, **flags)
+    if not (url := address or operating.dashboard_from_environment()):
+        raise InputError("Give the cluster's dashboard with --address, or in RAY_ADDRESS.")
+    output.report(
+        lambda: submitting.submit(
+            target, settings, address=url, out=out, tracking_uri=tracking_uri, wait=not no_wait
+        ),
+        as_json=as_json,
+    )
+
+
 def resume(
     run: options.Run,
     steps: options.Steps = None,
     workers: options.Workers = None,
     device: options.Device = None,
+    address: options.Address = None,
     tracking_uri: options.TrackingUri = None,
+    no_wait: options.NoWait = False,
     as_json: options.Json = False,
 ) -> None:
-    """Go on from the newest checkpoint, in the same MLflow run. --steps is the new total."""
-    from dist_pg.launch import training
-
+    """Go on from the newest checkpoint, here or as a job. --steps is the new total."""
     settings = options.settings(steps=steps, workers=workers, device=device)
-    output.report(
-        lambda: training.resume(run, settings, tracking_uri=tracking_uri), as_json=as_json
-    )
+
+    def work() -> object:
+        if address:
+            from dist_pg.launch.submitting import resubmit
+
+            return resubmit(
+                run, settings, address=address, tracking_uri=tracking_uri, wait=not no_wait
+            )
+        from dist_pg.launch import training
+
+        return training.resume(run, settings, tracking_uri=tracking_uri)
+
+    output.report(work, as_json=as_json)

@@ -4,18 +4,26 @@ import logging
 import os
 import secrets
 import site
+import socket
 import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import ray
 from ray._private import ray_constants
+from ray.exceptions import AuthenticationError
 
 from dist_pg import interrupts
+from dist_pg.errors import InputError
 
+TOKEN_ADVICE = (
+    "wants a token, and this machine has none or another. Put the cluster's in RAY_AUTH_TOKEN."
+)
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 # One per process, because Ray caches the first token that it reads.
 _TOKEN = secrets.token_hex(32)
 
@@ -26,28 +34,39 @@ class Connection:
     worker_variables: dict[str, str]  # to set in each worker's environment
 
 
+def has_cluster() -> bool:
+    """Whether `connect` will join a Ray that is already there."""
+    return ray.is_initialized() or (os.environ.get("RAY_ADDRESS") or "local") != "local"
+
+
 @contextmanager
-def connect(workers: int) -> Iterator[Connection]:
+def connect(workers: int, gpus: int = 0, working_dir: Path | None = None) -> Iterator[Connection]:
     """The caller's own Ray if it has started one, else `RAY_ADDRESS`, else an embedded one."""
-    if ray.is_initialized():
-        yield Connection(embedded=False, worker_variables={})
-        return
-    address = os.environ.get("RAY_ADDRESS") or "local"
+    connection = Connection(embedded=False, worker_variables={})
     with ExitStack() as stack:
-        stack.callback(_shut_down)
-        # Also puts back the SIGTERM handler that ray.init replaces.
-        with interrupts.deferred(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            if address == "local":
-                _start_embedded(workers, Path(stack.enter_context(tempfile.TemporaryDirectory())))
-                connection = Connection(True, worker_variables={"HOME": str(Path.home())})
-            else:
-                ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-                connection = Connection(False, worker_variables={})
+        if not ray.is_initialized():
+            stack.callback(_shut_down)
+            # Also puts back the SIGTERM handler that ray.init replaces.
+            with interrupts.deferred(), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                if has_cluster():
+                    _join(os.environ["RAY_ADDRESS"], working_dir)
+                else:
+                    with sealed(Path(stack.enter_context(tempfile.TemporaryDirectory()))):
+                        ray.init(
+                            "local",
+                            num_cpus=workers,
+                            num_gpus=gpus,
+                            include_dashboard=False,
+                            **_QUIET,
+                        )
+                    connection = Connection(True, worker_variables={"HOME": str(Path.home())})
         yield connection
 
 
-def _start_embedded(workers: int, home: Path) -> None:
+@contextmanager
+def sealed(home: Path) -> Iterator[None]:
+    """Ray processes that start within this use loopback only, with a token of their own."""
     # A new head asks cloud metadata addresses where it is, even with usage statistics off,
     # unless its home holds this file. It must not go into the user's real home.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
@@ -55,40 +74,24 @@ def _start_embedded(workers: int, home: Path) -> None:
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # for its "opted out" report
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
-        # Keeps Ray's processes on loopback; otherwise they look for a route to a public address.
+        # Without this, Ray finds its address by asking for a route to a public one.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
     }
-    with _environment(variables), _on_loopback():
-        ray.init(
-            "local",
-            num_cpus=workers,
-            num_gpus=0,
-            include_dashboard=False,
-            logging_level=logging.ERROR,
-            log_to_driver=False,
-        )
-
-
-def _shut_down() -> None:
-    with interrupts.deferred():
-        ray.shutdown(wait_for_processes=True)
-
-
-@contextmanager
-def _on_loopback() -> Iterator[None]:
-    """What RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 would have done, had Ray not been imported yet."""
+    # This process read that variable when it imported Ray.
     before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
     try:
-        yield
+        with environment(variables):
+            yield
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = before
 
 
 @contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
+def environment(variables: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:
@@ -99,3 +102,27 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
                 del os.environ[name]
             else:
                 os.environ[name] = value
+
+
+def _join(address: str, working_dir: Path | None) -> None:
+    if "://" in address:
+        raise InputError(
+            f"RAY_ADDRESS is {address}, which is no address for a driver. "
+            "Use `dist-pg submit`, or unset it to train on this machine."
+        )
+    try:
+        host, _, port = address.rpartition(":")
+        if port.isdigit():  # ray.init would try for minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        runtime_env = {"working_dir": str(working_dir)} if working_dir else None
+        ray.init(address, runtime_env=runtime_env, **_QUIET)
+    except AuthenticationError:
+        raise InputError(f"The cluster at {address} {TOKEN_ADVICE}") from None
+    except (OSError, RuntimeError, ValueError) as error:  # a version mismatch names both sides
+        cause = " ".join(str(error).split())[:400]
+        raise InputError(f"Cannot join the Ray cluster at {address}: {cause}") from None
+
+
+def _shut_down() -> None:
+    with interrupts.deferred():
+        ray.shutdown(wait_for_processes=True)

@@ -5,7 +5,7 @@ import logging
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +14,7 @@ import ray
 from ray.exceptions import RayError
 
 from dist_pg.batch import Delivery, Snapshot
-from dist_pg.config import QUEUE_DEPTH
+from dist_pg.config import QUEUE_DEPTH, Config
 from dist_pg.distributed.connection import Connection
 from dist_pg.distributed.worker import Failure, RolloutWorker
 from dist_pg.errors import TrainingError
@@ -24,6 +24,7 @@ MAX_FAILURES_IN_A_ROW = 3
 _BATCHES_TO_PROVE_HEALTHY = 10
 _POLL_SECONDS = 0.5
 _CLOSE_SECONDS = 2.0
+_PENDING_SECONDS = 8.0  # a worker that has not answered by then probably has no room
 
 log = logging.getLogger(__name__)
 
@@ -38,34 +39,55 @@ class _Worker:
     number: int
     actor: Any
     failures: int  # of the workers that it replaces, in a row
-    stage: Literal["pending", "starting", "sampling"] = "pending"
+    stage: Literal["pending", "starting", "sampling", "gone"] = "pending"
     requests: deque[_Request] = field(default_factory=deque)
     busy_since: float = 0.0
     batches: int = 0
 
 
 class WorkerPool:
-    def __init__(self, assignment: Assignment, connection: Connection) -> None:
+    def __init__(
+        self,
+        assignment: Assignment,
+        connection: Connection,
+        while_waiting: Callable[[], None] = lambda: None,
+    ) -> None:
         self.restarts = 0
-        self._config, self._connection = assignment.config, connection
+        self.is_embedded = connection.embedded
         self._assignment = ray.put(cloudpickle.dumps(assignment))
         self._folders = [*assignment.task.folders, *(sys.path if connection.embedded else [])]
+        cluster = assignment.config.cluster
+        self._variables = connection.worker_variables | cluster.env_vars
+        self._while_waiting = while_waiting
+        needs = {"num_cpus": cluster.cpus_per_worker, "memory": cluster.memory_per_worker}
         # Ray's own restart would rerun the constructor, and with it the same random streams.
-        options = {"num_cpus": 0 if connection.embedded else 1, "enable_task_events": False}
-        self._actor_class = ray.remote(RolloutWorker).options(max_restarts=0, **options)
+        options = {"max_restarts": 0, "enable_task_events": False}
+        options |= {"num_cpus": 0} if connection.embedded else needs
+        self._actor_class = ray.remote(RolloutWorker).options(**options)
         self._numbers = itertools.count()
-        self._workers = [self._hire(failures=0) for _ in range(self._config.workers)]
+        self._workers: list[_Worker] = []
         self._answered: deque[_Worker] = deque()
-        self._version = -1
+        self._published: Snapshot | None = None
         self._snapshot: ray.ObjectRef | None = None
+        self._announced_pending = 0
+        self.resize(assignment.config)
 
     @property
     def alive(self) -> int:
         return sum(worker.stage == "sampling" for worker in self._workers)
 
+    def resize(self, config: Config) -> None:
+        """Workers with no room stay pending, which is what makes Ray's autoscaler add nodes."""
+        self._config, self._fragment = config, config.fragment
+        self._workers.sort(key=lambda worker: (worker.stage != "sampling", worker.number))
+        while len(self._workers) > config.worker_count:
+            self._dismiss(self._workers.pop())
+        while len(self._workers) < config.worker_count:
+            self._workers.append(self._hire(failures=0))
+
     def deliveries(self, snapshot: Snapshot) -> Iterator[Delivery]:
-        if snapshot.version != self._version:
-            self._version, self._snapshot = snapshot.version, ray.put(snapshot)
+        if snapshot is not self._published:
+            self._published, self._snapshot = snapshot, ray.put(snapshot)
         # What is sampled during an update is one version late, which max_lag may forbid.
         depth = QUEUE_DEPTH if self._config.lag_bound > self._config.lag else 1
         for worker in self._workers:
@@ -90,19 +112,29 @@ class WorkerPool:
 
     def _hire(self, failures: int) -> _Worker:
         worker = _Worker(next(self._numbers), self._actor_class.remote(), failures)
+        worker.busy_since = time.monotonic()
         worker.requests.append(_Request(worker.actor.placed.remote()))
         return worker
 
+    def _dismiss(self, worker: _Worker) -> None:
+        ray.kill(worker.actor)
+        worker.stage = "gone"
+        if worker in self._answered:
+            self._answered.remove(worker)
+
     def _fill_queue(self, worker: _Worker, depth: int) -> None:
+        assert self._published
         while worker.stage == "sampling" and len(worker.requests) < depth:
             if not worker.requests:
                 worker.busy_since = time.monotonic()
-            answer = worker.actor.sample.remote(self._snapshot, self._config.fragment)
-            worker.requests.append(_Request(answer, self._version))
+            answer = worker.actor.sample.remote(self._snapshot, self._fragment)
+            worker.requests.append(_Request(answer, self._published.version))
 
     def _next_answered(self) -> _Worker:
         """A worker whose oldest request is done; of several, the one with the oldest policy."""
         while not self._answered:
+            self._while_waiting()
+            self._announce_pending()
             waiting = {each.requests[0].answer: each for each in self._workers if each.requests}
             ray.wait(list(waiting), timeout=_POLL_SECONDS)
             done, running = ray.wait(list(waiting), num_returns=len(waiting), timeout=0)
@@ -112,20 +144,27 @@ class WorkerPool:
                 self._replace_if_hung(waiting[answer])
         return self._answered.popleft()
 
+    def _announce_pending(self) -> None:
+        since = [worker.busy_since for worker in self._workers if worker.stage == "pending"]
+        settled = not since or time.monotonic() - max(since) > _PENDING_SECONDS
+        if settled and len(since) != self._announced_pending and not self.is_embedded:
+            self._announced_pending, wanted = len(since), len(self._workers)
+            rest = "; the rest join as room appears" if since else ""
+            log.info("%d of %d workers have room%s.", wanted - len(since), wanted, rest)
+
     def _take_answer(self, worker: _Worker) -> Delivery | None:
         try:
             answer = ray.get(worker.requests.popleft().answer)
         except RayError as error:  # a dead process or node, a lost object, no memory
-            answer = Failure(f"{type(error).__name__}: {str(error).splitlines()[0]}")
+            answer = Failure(f"{type(error).__name__}: {str(error).strip()[:300]}", lost=True)
         worker.busy_since = time.monotonic()
         if isinstance(answer, Failure):
             self._replace(worker, answer)
             return None
         if worker.stage == "pending":
             worker.stage = "starting"
-            variables = self._connection.worker_variables
             started = worker.actor.start.remote(
-                self._assignment, worker.number, self._folders, variables
+                self._assignment, worker.number, self._folders, self._variables
             )
             worker.requests.append(_Request(started))
         elif worker.stage == "starting":
@@ -143,11 +182,16 @@ class WorkerPool:
     def _replace(self, worker: _Worker, failure: Failure) -> None:
         if failure.fatal:
             raise TrainingError(failure.message)
-        ray.kill(worker.actor)
-        worker.stage = "pending"
+        self._dismiss(worker)
         failures = 1 + (worker.failures if worker.batches < _BATCHES_TO_PROVE_HEALTHY else 0)
-        if failures >= MAX_FAILURES_IN_A_ROW:
+        # While others deliver, a lost process says more about its node than about the environment.
+        excused = failure.lost and any(w.stage == "sampling" and w.batches for w in self._workers)
+        if failures >= MAX_FAILURES_IN_A_ROW and not excused:
             raise TrainingError(f"A worker failed {failures} times in a row:\n{failure.message}")
-        log.warning("Replacing worker %d. %s", worker.number, failure.message.splitlines()[-1])
+        log.warning(
+            "Replacing worker %d. %s",
+            worker.number,
+            failure.message.splitlines()[0 if failure.lost else -1],
+        )
         self._workers[self._workers.index(worker)] = self._hire(failures)
         self.restarts += 1

@@ -17,6 +17,7 @@ from dist_pg.sampling.sampler import Sampler
 class Failure:
     message: str
     fatal: bool = False  # a new worker would fail in the same way
+    lost: bool = False  # the process, its node or its answer, and not an exception
 
 
 class RolloutWorker:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -31,6 +32,13 @@ class Task:
     @property
     def name(self) -> str:
         return f"{self.module}:{self.spec.id}" if self.module else self.spec.id
+
+    @property
+    def module_folder(self) -> Path | None:
+        """The user's folder that holds `module`; None if it is installed, or there is none."""
+        top = self.module.partition(".")[0]
+        places = (Path(folder) for folder in self.folders if top)
+        return next((p for p in places if (p / top).is_dir() or (p / f"{top}.py").is_file()), None)
 
     def make(self) -> gymnasium.Env:
         with importing_from(self.folders):
@@ -65,7 +73,8 @@ def find(name: str, kwargs: dict[str, Any], folders: Sequence[str] = ()) -> Task
 @contextmanager
 def importing_from(folders: Sequence[str]) -> Iterator[None]:
     """Make the user's modules importable, and leave no `__pycache__` beside them."""
-    sys.path.extend(folder for folder in folders if folder not in sys.path)
+    full = dict.fromkeys(str(Path(folder).absolute()) for folder in folders)
+    sys.path.extend(folder for folder in full if folder not in sys.path)
     importlib.invalidate_caches()
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:

@@ -2,30 +2,29 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-
-import torch
+from typing import TYPE_CHECKING
 
 from dist_pg import interrupts, loop
-from dist_pg.config import Config
-from dist_pg.envs import backends
-from dist_pg.envs.task import Task
-from dist_pg.errors import InputError
+from dist_pg.errors import InputError, LearnerLost, TrainingError
 from dist_pg.launch import machine
-from dist_pg.learning.learner import Learner, choose_device
-from dist_pg.learning.steps import Steps
-from dist_pg.policies.agent import Agent
+from dist_pg.launch.parts import Parts
+from dist_pg.launch.steering import Steering
+from dist_pg.learning.base import LearnerState
 from dist_pg.progress import advice, display
 from dist_pg.progress.meter import Meter, Totals
-from dist_pg.runs import checkpoints, datasets
+from dist_pg.runs import checkpoints, store
 from dist_pg.runs.checkpoints import Checkpoint
 from dist_pg.runs.folder import Record, RunFolder, Status
 from dist_pg.runs.tracker import Tracker
-from dist_pg.sampling.sampler import Assignment
-from dist_pg.sampling.seeds import Seeds
 from dist_pg.sampling.sources import InProcess, Source
+
+if TYPE_CHECKING:
+    from dist_pg.distributed.learners import LearnerGroup
+
+MAX_LEARNER_LOSSES = 3  # with no new checkpoint between them
 
 log = logging.getLogger(__name__)
 
@@ -47,138 +46,140 @@ class Result:
 
 class Attempt:
     def __init__(
-        self, config: Config, task: Task, number: int, checkpoint: Checkpoint | None = None
+        self, parts: Parts, totals: Totals, folder: RunFolder, record: Record, tracking_uri: str
     ) -> None:
-        """Builds the parts. It starts no process and writes no file."""
-        seeds, device = Seeds(config.seed, number), choose_device(config.device)
-        backend, self._why_backend = backends.choose(task, config.sampling.backend)
-        self._config, self._assignment = config, Assignment(config, task, backend, seeds)
-        with machine.cpu_threads(config.learner.threads):
-            agent = Agent(task.spaces, config.policy, seeds.initial_weights())
-        self._learner = Learner(
-            agent, config, device, seeds.minibatches(), _guides(config, task, device)
+        config = parts.config
+        self._parts, self._folder, self._record = parts, folder, record
+        self._meter = Meter(totals)
+        self._tracker = Tracker(folder, tracking_uri, config, record.attempt, parts.tags())
+        self._steering = Steering(
+            config, parts.learner, self._meter, folder, self._tracker, record.attempt
         )
-        if checkpoint:
-            checkpoint.restore(self._learner)
-        self._meter = Meter(checkpoint.totals if checkpoint else Totals())
+        self._group: LearnerGroup | None = None
+        self._saved: LearnerState
         self._saved_at, self._logged_steps = time.monotonic(), -config.run.log_every
 
-    def start_from(self, source: Checkpoint) -> None:
-        """Take another run's weights and normalizers, but not its progress or its Adam state."""
-        ours, theirs = self._config, f"init_from {self._config.init_from}"
-        self._assignment.task.spaces.require_same(source.spaces, ours=ours.env, theirs=theirs)
-        for name in ("hidden", "memory", "std", "observation_clip"):
-            needed = getattr(source.config.policy, name)
-            if getattr(ours.policy, name) != needed:
-                raise InputError(f"{theirs} has another network; set policy.{name} to {needed}.")
-        self._learner.agent.load_state_dict(source.agent().state_dict())
-
-    def run(self, folder: RunFolder, record: Record, tracking_uri: str) -> Result:
+    def run(self) -> Result:
         """Whatever ends it early is raised after saving, with the `Result` as its `result`."""
-        tracker = Tracker(folder, tracking_uri, self._config, self._tags(record))
-        folder.write_config(self._config)
-        folder.write_record(record.model_copy(update={"status": "RUNNING"}))
-        with interrupts.raising(), machine.cpu_threads(self._config.learner.threads):
+        config, folder = self._parts.config, self._folder
+        folder.write_config(config)
+        folder.write_record(self._record.model_copy(update={"status": "RUNNING"}))
+        threads = machine.cpu_threads(config.learner.threads)
+        with interrupts.raising(), threads, display.copied_to(folder.log_file):
             try:
-                self._save(folder)
-                self._train(folder, tracker)
+                self._save()
+                self._steering.report("RUNNING")
+                if self._saved.env_steps < config.steps:
+                    with ExitStack() as stack:
+                        self._train(self._start_source(stack))
             except BaseException as error:
                 status: Status = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
-                vars(error)["result"] = self._finish(folder, record, tracker, status)
+                vars(error)["result"] = self._finish(status)
                 raise
-            return self._finish(folder, record, tracker, "FINISHED")
+            return self._finish("FINISHED")
 
-    def _train(self, folder: RunFolder, tracker: Tracker) -> None:
-        config, learner, meter = self._config, self._learner, self._meter
-        if learner.env_steps >= config.steps:
-            return
-        why = f" ({self._why_backend})" if self._why_backend else ""
-        log.info("Training %s on %s, in %s", config.env, learner.device, folder.path)
-        log.info("Sampling with %d workers on %s%s.", config.workers, self._assignment.backend, why)
-        advice.before_training(config)
-        with self._source(tracker) as source, display.progress(meter, config.steps) as show:
+    def _start_source(self, stack: ExitStack) -> Source:
+        parts, steering, tracker = self._parts, self._steering, self._tracker
+        log.info("Training %s, in %s", parts.config.env, self._folder.path)
+        source: Source
+        if parts.config.workers:
+            # A new SQLite store takes seconds, which are best spent while Ray starts. Any other
+            # may read credentials from the home folder, which an embedded Ray's start replaces.
+            if tracker.is_local or parts.on_cluster:
+                tracker.start()
+            source = steering.pool = parts.start_pool(stack, steering.tick)
+            tracker.start()
+            if group := parts.learner_group(stack):
+                group.start(self._saved, steering.tick)
+                steering.learner = self._group = group
+                tracker.set_tag("device", group.device_type)
+        else:
+            source = stack.enter_context(closing(InProcess(parts.assignment)))
+            tracker.start()
+        if store.is_required():
+            self._await_tracker()
+        log.info("%s", parts.summary(steering.learner.device_type))
+        advice.before_training(parts.config)
+        return source
+
+    def _await_tracker(self) -> None:
+        """A job's folder is temporary, so it does not train with nowhere to put its results."""
+        deadline = time.monotonic() + self._parts.config.run.flush_timeout
+        while not self._tracker.opened:
+            if self._tracker.failure and time.monotonic() > deadline:
+                raise InputError(f"The cluster cannot use MLflow: {self._tracker.failure}")
+            self._steering.tick()
+            time.sleep(0.1)
+
+    def _train(self, source: Source) -> None:
+        config, learner = self._parts.config, self._steering.learner
+        with display.progress(self._meter, config.steps) as show:
 
             def after_update() -> None:
                 show(learner.env_steps)
                 if learner.env_steps - self._logged_steps >= config.run.log_every:
-                    self._log(folder)
+                    self._log()
                 if time.monotonic() - self._saved_at >= config.run.checkpoint_every:
-                    self._save(folder)
+                    self._save()
+                self._steering.tick()
 
             try:
-                loop.train(learner, source, meter, after_update)
+                self._outliving_learners(
+                    lambda: loop.train(learner, source, self._meter, after_update)
+                )
             finally:
-                # Before the workers are closed: a job's stop allows only seconds.
+                # Before the workers are closed: a job's stop may allow only seconds.
                 with interrupts.deferred():
-                    self._log(folder)
-                    self._save(folder)
-        advice.after_training(config, meter)
+                    self._log()
+                    self._save()
+                    self._tracker.hurry()
+        advice.after_training(config, self._meter)
 
-    @contextmanager
-    def _source(self, tracker: Tracker) -> Iterator[Source]:
-        with ExitStack() as stack:
-            source: Source
-            if self._config.workers:
-                from dist_pg.distributed.connection import connect
-                from dist_pg.distributed.pool import WorkerPool
+    def _outliving_learners(self, train: Callable[[], None]) -> None:
+        lost_at: list[int] = []
+        while True:
+            try:
+                if lost_at:
+                    assert self._group
+                    self._group.start(self._saved, self._steering.tick)
+                return train()
+            except LearnerLost as error:
+                step = self._saved.env_steps
+                lost_at.append(step)
+                if lost_at.count(step) >= MAX_LEARNER_LOSSES:
+                    raise TrainingError(f"The learner keeps failing. {error}") from None
+                log.warning("The learner was lost; going back to step %s. %s", f"{step:,}", error)
+                self._log()
+                self._logged_steps = step
 
-                # A new SQLite store takes seconds, which are best spent while Ray starts. Any
-                # other may read credentials from the home folder, which Ray's start replaces.
-                if tracker.is_local:
-                    tracker.start()
-                connection = stack.enter_context(connect(self._config.workers))
-                source = WorkerPool(self._assignment, connection)
-            else:
-                source = InProcess(self._assignment)
-            tracker.start()
-            yield stack.enter_context(closing(source))
-
-    def _log(self, folder: RunFolder) -> None:
+    def _log(self) -> None:
         if row := self._meter.take_row():
-            folder.append_metrics(self._learner.env_steps, row)
-            self._logged_steps = self._learner.env_steps
+            self._logged_steps = self._steering.learner.env_steps
+            self._folder.append_metrics(self._logged_steps, row)
 
-    def _save(self, folder: RunFolder) -> None:
-        if self._learner.is_whole:
-            spaces, totals = self._assignment.task.spaces, self._meter.totals
-            checkpoints.save(Checkpoint.of(self._learner, spaces, totals), folder.checkpoints)
+    def _save(self) -> None:
+        if state := self._steering.learner.state():
+            spaces, totals = self._parts.assignment.task.spaces, self._meter.totals
+            checkpoints.save(Checkpoint(self._steering.config, spaces, state, totals), self._folder)
+            self._saved = state
         self._saved_at = time.monotonic()
 
-    def _finish(
-        self, folder: RunFolder, record: Record, tracker: Tracker, status: Status
-    ) -> Result:
-        folder.write_record(record.model_copy(update={"status": status}))
-        tracker.finish(status)
-        totals = self._meter.totals
+    def _finish(self, status: Status) -> Result:
+        self._folder.write_record(self._record.model_copy(update={"status": status}))
+        self._steering.report(status)
+        self._tracker.finish(status)
+        self._steering.report(status)  # again, if the run id came only now
+        learner, totals = self._steering.learner, self._meter.totals
         return Result(
-            run_id=tracker.run_id,
-            run_dir=str(folder.path),
+            run_id=self._tracker.run_id,
+            run_dir=str(self._folder.path),
             status=status,
-            env_steps=self._learner.env_steps,
-            updates=self._learner.version,
+            env_steps=learner.env_steps,
+            updates=learner.version,
             return_mean=totals.return_mean,
             steps_per_s=self._meter.steps_per_s,
             lag_mean=totals.lag_mean,
             ess_mean=totals.ess_mean,
             worker_restarts=totals.worker_restarts,
-            device=self._learner.device.type,
+            device=learner.device_type,
         )
-
-    def _tags(self, record: Record) -> dict[str, str]:
-        return machine.versions() | {
-            "attempt": str(record.attempt),
-            "backend": self._assignment.backend,
-            "device": self._learner.device.type,
-            "steps": str(self._config.steps),
-            "workers": str(self._config.workers),
-        }
-
-
-def _guides(config: Config, task: Task, device: torch.device) -> list[Steps]:
-    if not config.guide.dataset:
-        return []
-    dataset = datasets.read(config.guide.dataset)
-    task.spaces.require_same(dataset.spaces, ours=config.env, theirs=f"the dataset {dataset.name}")
-    dataset.require_log_probs()
-    memory = config.policy.memory
-    return [Steps.from_episodes([each], task.spaces, memory, device) for each in dataset.episodes]

@@ -53,9 +53,10 @@ def collect(
     run: str, *, episodes: int, seed: int, out: str | None, tracking_uri: str | None
 ) -> Collection:
     folder = lookup.find(run, tracking_uri)
-    path = Path(out).expanduser() if out else RUNS / "datasets" / f"{folder.path.name}-v{seed}"
+    name = run if lookup.is_run_id(run) else folder.path.name
+    path = Path(out).expanduser() if out else RUNS / "datasets" / f"{name}-v{seed}"
     require_unused(path)
-    checkpoint = checkpoints.read_newest(folder.checkpoints)
+    checkpoint = checkpoints.read_newest(folder)
     task, snapshot = task_of(checkpoint, folder), checkpoint.agent().actor.snapshot(0)
     returns, lengths = [], []
 
@@ -86,14 +87,14 @@ def imitate(
     if not (env := target or dataset.env):
         raise InputError(f"The dataset {name} does not name its environment; give --env.")
     inherited = {} if target else {"env_kwargs": dataset.env_kwargs}
-    config, task = settings.resolve(env, presets.merge(inherited, given), dataset.module_folders)
+    config, task = settings.resolve(env, presets.merge(inherited, given))
     task.spaces.require_same(dataset.spaces, ours=config.env, theirs=f"the dataset {name}")
     device, seeds = choose_device(config.device), Seeds(config.seed, attempt=0)
     steps = Steps.from_episodes(dataset.episodes, task.spaces, config.policy.memory, device)
 
     folder = RunFolder.create(Path(out).expanduser() if out else None, config.env)
     run = Record(tracking_uri=store.without_password(uri), module_folders=list(task.folders))
-    tracker = Tracker(folder, uri, config, machine.versions() | {"cloned_from": name})
+    tracker = Tracker(folder, uri, config, 0, machine.versions() | {"cloned_from": name})
     status: Status = "FAILED"
     with folder.owned(), machine.cpu_threads(config.learner.threads):
         folder.write_config(config)
@@ -107,9 +108,9 @@ def imitate(
                 folder.append_metrics(epoch * len(steps), {"clone/log_likelihood": likelihood})
                 if epoch % max(epochs // 10, 1) == 0:
                     log.info("%d/%d epochs  log-likelihood %.4g", epoch, epochs, likelihood)
-            learner = Learner(agent, config, device, seed=0)
-            checkpoint = checkpoints.Checkpoint.of(learner, task.spaces, Totals())
-            checkpoints.save(checkpoint, folder.checkpoints)
+            state = Learner(agent, config, device, seed=0).state()
+            assert state
+            checkpoints.save(checkpoints.Checkpoint(config, task.spaces, state, Totals()), folder)
             status = "FINISHED"
         except KeyboardInterrupt:
             status = "KILLED"
@@ -125,7 +126,7 @@ def imitate(
 def evaluate_off_policy(
     run: str, name: str, *, gamma: float, seed: int, tracking_uri: str | None
 ) -> off_policy.OffPolicyEvaluation:
-    checkpoint = checkpoints.read_newest(lookup.find(run, tracking_uri).checkpoints)
+    checkpoint = checkpoints.read_newest(lookup.find(run, tracking_uri))
     dataset, spaces = datasets.read(name), checkpoint.spaces
     spaces.require_same(dataset.spaces, ours="the run", theirs=f"the dataset {name}")
     dataset.require_log_probs()

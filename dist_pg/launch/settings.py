@@ -1,5 +1,6 @@
 """From a target and settings to a checked config and environment."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,7 @@ from dist_pg.envs import task as tasks
 from dist_pg.runs import datasets
 
 
-def resolve(
-    target: str, settings: dict[str, Any], module_folders: Sequence[str] = ()
-) -> tuple[Config, tasks.Task]:
+def resolve(target: str, settings: dict[str, Any]) -> tuple[Config, tasks.Task]:
     config = presets.resolve(target, settings)
     if config.guide.dataset:  # as a full path, so that the run can be resumed from anywhere
         found = str(datasets.locate(config.guide.dataset))
@@ -20,5 +19,13 @@ def resolve(
             update={"guide": config.guide.model_copy(update={"dataset": found})}
         )
     beside = [file.resolve().parent] if (file := presets.config_file(target)) else []
-    folders = dict.fromkeys(map(str, [*beside, *module_folders, Path.cwd()]))
-    return config, tasks.find(config.env, config.env_kwargs, list(folders))
+    return config, find_task(config, [str(folder) for folder in beside])
+
+
+def find_task(config: Config, module_folders: Sequence[str]) -> tasks.Task:
+    """Folders under the current one are also listed as relative, which holds on other nodes."""
+    os.environ.update(config.cluster.env_vars)
+    here = Path.cwd()
+    full = [*(here / folder for folder in module_folders), here]
+    relative = [folder.relative_to(here) for folder in full if folder.is_relative_to(here)]
+    return tasks.find(config.env, config.env_kwargs, list(dict.fromkeys(map(str, full + relative))))

@@ -1,18 +1,31 @@
-"""Starting a run and resuming one. Everything that can be wrong is checked before Ray starts."""
+"""Starting a run and resuming one. Everything that can be wrong is checked before Ray starts.
+
+torch is imported late, so that bad input is refused without the seconds that it takes.
+"""
 
 import logging
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dist_pg.config import Config
+from dist_pg.envs.task import Task
 from dist_pg.errors import InputError
 from dist_pg.launch.settings import resolve
 from dist_pg.progress import display
+from dist_pg.progress.meter import Totals
 from dist_pg.runs import lookup, store
 from dist_pg.runs.folder import Record, RunFolder, require_unused
+from dist_pg.runs.live import STALE_SECONDS
+from dist_pg.runs.remote import RemoteRun
 
 if TYPE_CHECKING:
     from dist_pg.launch.attempt import Result
+    from dist_pg.runs.checkpoints import Checkpoint
+
+# What may differ between the attempts of one run.
+_PER_ATTEMPT = ("steps", "workers", "learners", "device", "cluster", "run")
 
 log = logging.getLogger(__name__)
 
@@ -42,43 +55,109 @@ def start(
     tracking_uri: str | None,
 ) -> "Result":
     config, task = resolve(target, settings)
-    uri = store.choose_uri(tracking_uri)
-    path = None if out is None else Path(out).expanduser()
+    uri, path = store.choose_uri(tracking_uri), None if out is None else Path(out).expanduser()
+    earlier = lookup.by_key(config.run.key, config.run.experiment, uri) if config.run.key else None
+    if earlier and earlier.checkpoints:
+        return _pick_up(earlier, config, task, path, uri)
     if path:
         require_unused(path)
 
-    # Imported here so that bad input is refused without the seconds that torch takes.
     from dist_pg.launch.attempt import Attempt
+    from dist_pg.launch.parts import Parts
     from dist_pg.runs import checkpoints
 
-    attempt = Attempt(config, task, number=0)
+    number = earlier.attempt + 1 if earlier else 0
+    parts = Parts(config, task, number)
     if config.init_from:
-        source = lookup.find(config.init_from, tracking_uri)
-        attempt.start_from(checkpoints.read_newest(source.checkpoints))
+        parts.start_from(checkpoints.read_newest(lookup.find(config.init_from, tracking_uri)))
     folder = RunFolder.create(path, config.env)
-    record = Record(tracking_uri=store.without_password(uri), module_folders=list(task.folders))
     with folder.owned():
-        return attempt.run(folder, record, uri)
+        return Attempt(parts, Totals(), folder, _record(number, task, uri), uri).run()
 
 
 @display.notices()
 def resume(run: str, settings: dict[str, Any], *, tracking_uri: str | None) -> "Result":
-    folder = lookup.find(run, tracking_uri)
-    from dist_pg.launch.attempt import Attempt
+    found = lookup.locate(run, tracking_uri)
+    if isinstance(found, RemoteRun):
+        _require_not_live(found)
+        folder, uri = _download(found, None), store.choose_uri(tracking_uri)
+    else:
+        folder = found
+        stored = None if lookup.is_run_id(run) else folder.read_record().tracking_uri
+        uri = store.choose_uri(tracking_uri or (stored and store.with_password(stored)))
+
     from dist_pg.launch.using import task_of
     from dist_pg.runs import checkpoints
 
     with folder.owned():
-        record = folder.read_record()
-        checkpoint = checkpoints.read_newest(folder.checkpoints)
-        config = checkpoint.config.changed(**settings)
-        if "steps" in settings and config.steps < checkpoint.env_steps:
-            raise InputError(
-                f"--steps is the run's total, and it is at {checkpoint.env_steps:,} already."
-            )
-        if checkpoint.env_steps >= config.steps:
-            log.info("This run has done its %s steps; --steps sets a new total.", config.steps)
-        uri = store.choose_uri(tracking_uri or store.with_password(record.tracking_uri))
-        attempt = Attempt(config, task_of(checkpoint, folder), record.attempt + 1, checkpoint)
-        changes = {"attempt": record.attempt + 1, "tracking_uri": store.without_password(uri)}
-        return attempt.run(folder, record.model_copy(update=changes), uri)
+        _require_latest(folder, uri)
+        checkpoint = checkpoints.read_newest(folder)
+        config, done = checkpoint.config.changed(**settings), checkpoint.state.env_steps
+        if "steps" in settings and config.steps < done:
+            raise InputError(f"--steps is the run's total, and it is at {done:,} already.")
+        return _go_on(folder, checkpoint, config, task_of(checkpoint, folder), uri)
+
+
+def _pick_up(run: RemoteRun, config: Config, task: Task, out: Path | None, uri: str) -> "Result":
+    """A restarted job takes its run over at once. If the old attempt lives, it stops itself."""
+    from dist_pg.runs import checkpoints
+
+    log.info("Picking up run %s, which has run.key %s.", run.id, config.run.key)
+    folder = lookup.local_folder(run)
+    if folder is None or folder.is_owned:
+        folder = _download(run, None if out and out.exists() else out)
+    with folder.owned():
+        checkpoint = checkpoints.read_newest(folder)
+        before = checkpoint.config.changed(**config.model_dump(include=set(_PER_ATTEMPT)))
+        for name, value in config.resolved().items():
+            if name != "guide" and value != before.resolved()[name]:
+                raise InputError(
+                    f"Run {run.id} has run.key {config.run.key} but another '{name}'; "
+                    "a new run needs a new key."
+                )
+        return _go_on(folder, checkpoint, config, task, uri)
+
+
+def _go_on(
+    folder: RunFolder, checkpoint: "Checkpoint", config: Config, task: Task, uri: str
+) -> "Result":
+    from dist_pg.launch.attempt import Attempt
+    from dist_pg.launch.parts import Parts
+
+    number = folder.read_record().attempt + 1
+    parts = Parts(config, task, number)
+    parts.learner.restore(checkpoint.state)
+    if checkpoint.state.env_steps >= config.steps:
+        log.info("This run has done its %s steps; --steps sets a new total.", f"{config.steps:,}")
+    return Attempt(parts, checkpoint.totals, folder, _record(number, task, uri), uri).run()
+
+
+def _record(attempt: int, task: Task, uri: str) -> Record:
+    uri = store.without_password(uri)
+    return Record(attempt=attempt, tracking_uri=uri, module_folders=list(task.folders))
+
+
+def _download(run: RemoteRun, out: Path | None) -> RunFolder:
+    lookup.require_checkpoint(run)
+    folder = RunFolder.create(out, run.id[:8])
+    lookup.fetch(run, folder)
+    return folder
+
+
+def _require_not_live(run: RemoteRun) -> None:
+    if run.live().status == "RUNNING":
+        raise InputError(
+            f"Run {run.id} is still training (attempt {run.attempt}). Stop it first, or wait "
+            f"{STALE_SECONDS:g} s after its last heartbeat."
+        )
+
+
+def _require_latest(folder: RunFolder, uri: str) -> None:
+    """A folder must not be resumed once its run has gone on elsewhere."""
+    link, run = folder.read_link(), None
+    if link and link.run_id and uri != store.NONE:
+        with suppress(InputError):  # with MLflow away, the tracker checks when it is back
+            run = lookup.in_mlflow(link.run_id, uri)
+    if run and run.attempt > folder.read_record().attempt:
+        _require_not_live(run)
+        raise InputError(f"This run has gone on elsewhere; resume it by its id, {run.id}.")

@@ -7,9 +7,10 @@ import torch
 
 from dist_pg.config import Config
 from dist_pg.estimators.episodes import sum_to_end
-from dist_pg.learning import critic, minibatches
+from dist_pg.learning import critic
 from dist_pg.learning.adam import Adam
 from dist_pg.learning.gradients import log_prob_and_backward
+from dist_pg.learning.minibatches import Shuffler
 from dist_pg.learning.steps import Steps
 from dist_pg.policies.agent import Agent
 
@@ -17,20 +18,19 @@ from dist_pg.policies.agent import Agent
 @torch.no_grad()
 def clone(agent: Agent, steps: Steps, config: Config, *, epochs: int, seed: int) -> Iterator[float]:
     """Fit the actor, yielding each epoch's mean log-likelihood, then the critic to the returns."""
-    actor, settings, generator = agent.actor, config.learner, np.random.default_rng(seed)
+    actor, settings = agent.actor, config.learner
+    shuffler = Shuffler(settings.minibatch, np.random.default_rng(seed))
     optimizer = Adam(actor, max_grad_norm=settings.max_grad_norm)
     actor.normalizer.update(steps.observation)
     inputs = actor.normalize(steps.observation)
 
     for epoch in range(epochs):
         likelihoods = []
-        for rows, sequences in minibatches.for_actor(
-            steps, samples=len(steps), size=settings.minibatch, generator=generator
-        ):
+        for rows, weight, sequences in shuffler.for_actor(steps, len(steps)):
             log_prob, backward = log_prob_and_backward(
                 actor, inputs[rows], steps.action[rows], sequences
             )
-            backward(torch.full_like(log_prob, 1 / len(rows)), 0.0)
+            backward(torch.full_like(log_prob, weight), 0.0)
             optimizer.ascend(config.lr * (1 - epoch / epochs))
             likelihoods.append(log_prob)
         yield torch.cat(likelihoods).mean().item()
@@ -42,10 +42,9 @@ def clone(agent: Agent, steps: Steps, config: Config, *, epochs: int, seed: int)
     critic.fit(
         agent.critic,
         Adam(agent.critic, max_grad_norm=settings.max_grad_norm),
-        features,
-        returns,
+        shuffler,
+        features=features,
+        targets=returns,
         samples=settings.critic_passes * len(steps),
-        minibatch=settings.minibatch,
         lr=settings.critic_lr,
-        generator=generator,
     )

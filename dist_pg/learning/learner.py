@@ -6,16 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dist_pg.batch import Batch, Snapshot
+from dist_pg.batch import Batch, Snapshot, joined
 from dist_pg.config import Config
 from dist_pg.errors import InputError, TrainingError
 from dist_pg.estimators.weights import effective_fraction
 from dist_pg.learning import critic
 from dist_pg.learning.adam import Adam
+from dist_pg.learning.base import BaseLearner, LearnerState
+from dist_pg.learning.minibatches import Shuffler
 from dist_pg.learning.replay import Entry, Replay
 from dist_pg.learning.rules import RULES, Update
 from dist_pg.learning.scoring import Scored, score
 from dist_pg.learning.steps import Steps
+from dist_pg.learning.team import ALONE, Team
 from dist_pg.policies.agent import Agent
 
 
@@ -25,7 +28,7 @@ def choose_device(setting: str) -> torch.device:
     return torch.device("cuda" if setting != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-class Learner:
+class Learner(BaseLearner):
     def __init__(
         self,
         agent: Agent,
@@ -33,26 +36,40 @@ class Learner:
         device: torch.device,
         seed: int,
         guides: Sequence[Steps] = (),
+        team: Team = ALONE,
     ) -> None:
         """`guides` are recorded episodes, which join the replay and have no lag."""
-        self.agent, self.config, self.device = agent.to(device), config, device
-        self.version = 0
-        self.env_steps = 0
-        self.is_whole = True  # False once an update has failed part way
+        self.agent, self.config = agent.to(device), config
+        self.device, self.device_type = device, device.type
+        self.version = self.env_steps = 0
         cap = config.learner.max_grad_norm
         self.optimizers = {
             "actor": Adam(agent.actor, max_grad_norm=cap),
             "critic": Adam(agent.critic, max_grad_norm=cap),
         }
-        self._replay = Replay(window=config.learner.window, max_lag=config.lag_bound)
-        self._guides = guides
-        self._generator = np.random.default_rng(seed)
+        self._replay = Replay(window=config.learner.window)
+        self._guides = [guide.to(device) for guide in guides]
+        self._shuffler = Shuffler(config.learner.minibatch, np.random.default_rng(seed), team)
+        self._is_whole = True
 
     def snapshot(self) -> Snapshot:
         return self.agent.actor.snapshot(self.version)
 
-    def accepts(self, batch: Batch) -> bool:
-        return self.version - batch.version <= self.config.lag_bound
+    def state(self) -> LearnerState | None:
+        parts = {"agent": self.agent.state_dict()}
+        parts |= {f"adam.{name}": adam.state() for name, adam in self.optimizers.items()}
+        tensors = {
+            f"{part}.{name}": tensor.detach().cpu().clone()
+            for part, state in parts.items()
+            for name, tensor in state.items()
+        }
+        return LearnerState(self.env_steps, self.version, tensors) if self._is_whole else None
+
+    def restore(self, state: LearnerState) -> None:
+        self.agent.load_state_dict(state.part("agent"))
+        for name, adam in self.optimizers.items():
+            adam.restore(state.part(f"adam.{name}"))
+        self.env_steps, self.version = state.env_steps, state.version
 
     @property
     def schedule(self) -> float:
@@ -62,15 +79,16 @@ class Learner:
 
     @torch.no_grad()
     def update(self, batches: Sequence[Batch]) -> dict[str, float]:
-        """Train on the window with these accepted batches added, and return the metrics."""
-        self._replay.add([Entry(b.version, Steps.from_batch(b, self.device)) for b in batches])
-        window = self._replay.usable(self.version)
+        self._replay.add(
+            [Entry(each.version, Steps.from_batch(each, self.device)) for each in joined(batches)]
+        )
+        window = self._replay.usable(self.version, self.config.lag_bound)
         fresh = sum(batch.steps for batch in batches)
         steps = Steps.join([*self._draw_guides(), *(entry.steps for entry in window)])
         scored = score(self.agent, steps, self.config)  # the fresh steps are its last rows
         metrics = self._describe(window, scored)
 
-        self.is_whole = False
+        self._is_whole = False
         RULES[self.config.update](
             Update(
                 actor=self.agent.actor,
@@ -79,9 +97,11 @@ class Learner:
                 config=self.config,
                 fresh_steps=fresh,
                 schedule=self.schedule,
-                generator=self._generator,
+                shuffler=self._shuffler,
             )
         )
+        # A full-batch rule runs whole on each learner, and GPUs do not round alike.
+        self._shuffler.team.follow_first(self.optimizers["actor"].weights)
         self._fit_critic(scored, fresh)
         # Last, so that a snapshot's own batches are exactly on-policy at the next update.
         self.agent.actor.normalizer.update(scored.steps.observation[-fresh:])
@@ -90,7 +110,7 @@ class Learner:
                 f"Update {self.version + 1} made the weights NaN or infinite. "
                 "Lower lr, or check the size of the rewards; the last checkpoint is intact."
             )
-        self.is_whole = True
+        self._is_whole = True
         self.version += 1
         self.env_steps += fresh
         return metrics
@@ -106,19 +126,18 @@ class Learner:
         critic.fit(
             self.agent.critic,
             self.optimizers["critic"],
-            scored.features,
-            scored.value_target,
+            self._shuffler,
+            features=scored.features,
+            targets=scored.value_target,
             samples=settings.critic_passes * fresh,
-            minibatch=settings.minibatch,
             lr=settings.critic_lr * self.schedule,
-            generator=self._generator,
         )
 
     def _draw_guides(self) -> list[Steps]:
         """Random recorded episodes, `guide.steps` in all or the next whole episode more."""
         drawn, missing = [], self.config.guide.steps
         while self._guides and missing > 0:
-            drawn.append(self._guides[self._generator.integers(len(self._guides))])
+            drawn.append(self._guides[self._shuffler.generator.integers(len(self._guides))])
             missing -= len(drawn[-1])
         return drawn
 

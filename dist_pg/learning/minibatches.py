@@ -2,47 +2,58 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dist_pg.learning.steps import Steps
+from dist_pg.learning.team import ALONE, Team
 from dist_pg.policies.memory import Sequences
 
 
-def for_actor(
-    steps: Steps, *, samples: float, size: int, generator: np.random.Generator
-) -> Iterator[tuple[Tensor, Sequences | None]]:
-    """Single steps, or whole segments for a policy with memory."""
-    if steps.memory.shape[1]:
-        return of_segments(steps.sequences, samples=samples, size=size, generator=generator)
-    device = steps.reward.device
-    rows = of_rows(len(steps), samples=samples, size=size, generator=generator, device=device)
-    return ((each, None) for each in rows)
+class Minibatch(NamedTuple):
+    rows: Tensor  # this learner's share
+    weight: float  # of each row in the whole minibatch's mean
+    sequences: Sequences | None = None
 
 
-def of_rows(
-    rows: int, *, samples: float, size: int, generator: np.random.Generator, device: torch.device
-) -> Iterator[Tensor]:
-    """Row indices. No row repeats before all have been used, and no minibatch is a remainder."""
-    size = min(size, rows)
-    count = math.ceil(samples / size)
-    shuffles = [generator.permutation(rows) for _ in range(math.ceil(count * size / rows))]
-    order = torch.from_numpy(np.concatenate(shuffles)[: count * size]).to(device)
-    return iter(order.split(size))
+@dataclass(frozen=True)
+class Shuffler:
+    size: int
+    generator: np.random.Generator
+    team: Team = ALONE
 
+    def for_actor(self, steps: Steps, samples: float) -> Iterator[Minibatch]:
+        """Single steps, or whole segments for a policy with memory."""
+        if steps.memory.shape[1]:
+            return self.of_segments(steps.sequences, samples)
+        return self.of_rows(len(steps), samples, steps.reward.device)
 
-def of_segments(
-    sequences: Sequences, *, samples: float, size: int, generator: np.random.Generator
-) -> Iterator[tuple[Tensor, Sequences]]:
-    """The rows of whole segments, about `size` at a time."""
-    lengths, device = sequences.lengths, sequences.start.device
-    starts, size = lengths.cumsum() - lengths, min(size, lengths.sum())
-    shuffles = math.ceil((samples + size) / lengths.sum())
-    order = np.concatenate([generator.permutation(len(lengths)) for _ in range(shuffles)])
-    minibatch = (lengths[order].cumsum() - lengths[order]) // size
-    for number in np.unique(minibatch[minibatch * size < samples]):
-        chosen = order[slice(*np.searchsorted(minibatch, [number, number + 1]))]
-        rows = np.concatenate([starts[index] + np.arange(lengths[index]) for index in chosen])
-        yield torch.from_numpy(rows).to(device), Sequences(lengths[chosen], sequences.start[chosen])
+    def of_rows(self, rows: int, samples: float, device: torch.device) -> Iterator[Minibatch]:
+        """No row repeats before all have been used, and no minibatch is a remainder."""
+        size = min(self.size, rows)
+        count = math.ceil(samples / size)
+        order = self._shuffles(rows, math.ceil(count * size / rows))[: count * size]
+        for chosen in torch.from_numpy(order).to(device).split(size):
+            yield Minibatch(chosen[self.team.share], 1 / size)
+
+    def of_segments(self, sequences: Sequences, samples: float) -> Iterator[Minibatch]:
+        """Whole segments, of about `size` rows in all."""
+        lengths, device = sequences.lengths, sequences.start.device
+        starts, size = lengths.cumsum() - lengths, min(self.size, lengths.sum())
+        order = self._shuffles(len(lengths), math.ceil((samples + size) / lengths.sum()))
+        numbers = (lengths[order].cumsum() - lengths[order]) // size
+        for number in np.unique(numbers[numbers * size < samples]):
+            chosen = order[slice(*np.searchsorted(numbers, [number, number + 1]))]
+            mine, weight = chosen[self.team.share], 1 / int(lengths[chosen].sum())
+            if not mine.size:  # more learners than segments: take part, and add nothing
+                mine, weight = chosen[:1], 0.0
+            rows = np.concatenate([starts[index] + np.arange(lengths[index]) for index in mine])
+            part = Sequences(lengths[mine], sequences.start[mine])
+            yield Minibatch(torch.from_numpy(rows).to(device), weight, part)
+
+    def _shuffles(self, items: int, times: int) -> np.ndarray:
+        return np.concatenate([self.generator.permutation(items) for _ in range(times)])

@@ -13,15 +13,14 @@ class Entry(NamedTuple):
 
 
 class Replay:
-    def __init__(self, *, window: int, max_lag: int) -> None:
+    def __init__(self, *, window: int) -> None:
         self._updates: deque[Sequence[Entry]] = deque(maxlen=window)
-        self._max_lag = max_lag
 
     def add(self, fresh: Sequence[Entry]) -> None:
         """Take one update's fresh batches, in place of the oldest update's."""
         self._updates.append(fresh)
 
-    def usable(self, version: int) -> list[Entry]:
+    def usable(self, version: int, max_lag: int) -> list[Entry]:
         """What a learner at `version` may train on, oldest first."""
         entries = (entry for update in self._updates for entry in update)
-        return [entry for entry in entries if version - entry.version <= self._max_lag]
+        return [entry for entry in entries if version - entry.version <= max_lag]

@@ -42,6 +42,11 @@ class Steps:
     def last_rows(self) -> Tensor:
         return torch.from_numpy(self.lengths.cumsum() - 1).to(self.reward.device)
 
+    def to(self, device: torch.device) -> "Steps":
+        return Steps(
+            **{name: getattr(self, name).to(device) for name in _TENSORS}, lengths=self.lengths
+        )
+
     @classmethod
     def from_batch(cls, batch: Batch, device: torch.device) -> "Steps":
         time = np.arange(len(batch.reward))
@@ -104,6 +109,8 @@ class Steps:
 
     @classmethod
     def join(cls, parts: Sequence["Steps"]) -> "Steps":
-        names = [field.name for field in dataclasses.fields(cls) if field.name != "lengths"]
-        tensors = {name: torch.cat([getattr(part, name) for part in parts]) for name in names}
+        tensors = {name: torch.cat([getattr(part, name) for part in parts]) for name in _TENSORS}
         return cls(**tensors, lengths=np.concatenate([part.lengths for part in parts]))
+
+
+_TENSORS = [field.name for field in dataclasses.fields(Steps) if field.name != "lengths"]

@@ -5,7 +5,8 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 from rich.console import Console
 from rich.live import Live
@@ -19,24 +20,39 @@ _PLAIN_SECONDS = 5.0
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+_logger = logging.getLogger("dist_pg")
+
+
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        _console.print(prefix + record.getMessage())
+        if record.levelno >= logging.INFO:
+            prefix = "warning: " if record.levelno >= logging.WARNING else ""
+            _console.print(prefix + record.getMessage())
 
 
 @contextmanager
 def notices() -> Iterator[None]:
     """Show what the package logs."""
-    logger, handler = logging.getLogger("dist_pg"), _Notices()
-    before = logger.handlers, logger.level, logger.propagate
-    logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(logging.INFO)
+    before = _logger.handlers, _logger.level, _logger.propagate
+    _logger.handlers, _logger.propagate = [_Notices()], False
+    _logger.setLevel(logging.DEBUG)
     try:
         yield
     finally:
-        logger.handlers, level, logger.propagate = before
-        logger.setLevel(level)
+        _logger.handlers, level, _logger.propagate = before
+        _logger.setLevel(level)
+
+
+@contextmanager
+def copied_to(path: Path) -> Iterator[None]:
+    """Append the notices and the plain progress lines to a file as well."""
+    with closing(logging.FileHandler(path, encoding="utf-8")) as handler:
+        handler.setFormatter(logging.Formatter("%(asctime)s  %(message)s", "%Y-%m-%d %H:%M:%S"))
+        _logger.addHandler(handler)
+        try:
+            yield
+        finally:
+            _logger.removeHandler(handler)
 
 
 @contextmanager
@@ -44,27 +60,25 @@ def progress(meter: Meter, goal: int) -> Iterator[Callable[[int], None]]:
     """Yields the function to call with the step count after each update."""
     live = Live(console=_console, auto_refresh=False, redirect_stdout=False, transient=True)
     interactive = _console.is_terminal and not _console.is_dumb_terminal
-    shown_at, unshown = -math.inf, ""
+    drawn_at, written_at, latest, written = -math.inf, -math.inf, "", ""
 
     def show(steps: int) -> None:
-        nonlocal shown_at, unshown
-        unshown = line(meter, steps, goal)
-        if time.monotonic() - shown_at < (_LIVE_SECONDS if interactive else _PLAIN_SECONDS):
-            return
-        shown_at = time.monotonic()
-        if interactive:
+        nonlocal drawn_at, written_at, latest, written
+        latest, now = line(meter, steps, goal), time.monotonic()
+        if interactive and now - drawn_at >= _LIVE_SECONDS:
+            drawn_at = now
             live.start()
-            live.update(Text(unshown, no_wrap=True, overflow="ellipsis"), refresh=True)
-        else:
-            _console.print(unshown)
-            unshown = ""
+            live.update(Text(latest, no_wrap=True, overflow="ellipsis"), refresh=True)
+        if now - written_at >= _PLAIN_SECONDS:
+            written_at, written = now, latest
+            _logger.log(logging.DEBUG if interactive else logging.INFO, "%s", latest)
 
     try:
         yield show
     finally:
         live.stop()
-        if unshown:
-            _console.print(unshown)
+        if latest and (interactive or latest != written):
+            _logger.info("%s", latest)
 
 
 def line(meter: Meter, steps: int, goal: int) -> str:

@@ -49,6 +49,7 @@ class Meter:
         self._started: float | None = None
         self._steps = self._alive = 0
         self._seconds: defaultdict[str, float] = defaultdict(float)
+        self._recent_seconds: defaultdict[str, float] = defaultdict(float)
         # These cover the time since the last row.
         self._row_seconds: defaultdict[str, float] = defaultdict(float)
         self._row_updates: list[dict[str, float]] = []
@@ -118,7 +119,16 @@ class Meter:
         """The shares of this attempt's time that the learner and the workers have waited."""
         return _waiting_shares(self._seconds)
 
+    def take_waiting(self) -> tuple[float, float] | None:
+        """The same shares since the last call, or None if no update has ended since."""
+        if not self._recent_seconds["learning"]:
+            return None
+        shares = _waiting_shares(self._recent_seconds)
+        self._recent_seconds.clear()
+        return shares
+
     def _add_seconds(self, activity: str, seconds: float) -> None:
+        self._recent_seconds[activity] += seconds
         self._seconds[activity] += seconds
         self._row_seconds[activity] += seconds
 

@@ -12,10 +12,11 @@ from torch import Tensor
 
 from dist_pg.config import Config, validate
 from dist_pg.errors import InputError
-from dist_pg.learning.learner import Learner
+from dist_pg.learning.base import LearnerState
 from dist_pg.policies.agent import Agent
 from dist_pg.progress.meter import Totals
 from dist_pg.runs.files import write_atomically
+from dist_pg.runs.folder import RunFolder
 from dist_pg.spaces import Spaces
 
 FORMAT = 1
@@ -31,64 +32,45 @@ class _Damaged(Exception):
 class Checkpoint:
     config: Config
     spaces: Spaces
-    env_steps: int
-    version: int
+    state: LearnerState
     totals: Totals
-    tensors: dict[str, Tensor]
-
-    @classmethod
-    def of(cls, learner: Learner, spaces: Spaces, totals: Totals) -> "Checkpoint":
-        parts = {"agent": learner.agent.state_dict()}
-        parts |= {f"adam.{name}": adam.state() for name, adam in learner.optimizers.items()}
-        tensors = {
-            f"{part}.{name}": tensor.detach().cpu().clone()
-            for part, state in parts.items()
-            for name, tensor in state.items()
-        }
-        return cls(learner.config, spaces, learner.env_steps, learner.version, totals, tensors)
 
     def agent(self) -> Agent:
         agent = Agent(self.spaces, self.config.policy, seed=0)
-        agent.load_state_dict(self._part("agent"))
+        agent.load_state_dict(self.state.part("agent"))
         return agent
 
-    def restore(self, learner: Learner) -> None:
-        learner.agent.load_state_dict(self._part("agent"))
-        for name, adam in learner.optimizers.items():
-            adam.restore(self._part(f"adam.{name}"))
-        learner.env_steps, learner.version = self.env_steps, self.version
 
-    def _part(self, part: str) -> dict[str, Tensor]:
-        names = (name for name in self.tensors if name.startswith(f"{part}."))
-        return {name.removeprefix(f"{part}."): self.tensors[name] for name in names}
-
-
-def save(checkpoint: Checkpoint, folder: Path) -> Path:
+def save(checkpoint: Checkpoint, folder: RunFolder) -> None:
     """Write it, and delete all but the newest `run.keep_checkpoints` up to it."""
     state = json.dumps(
         {
             "config": checkpoint.config.resolved(),
             "spaces": checkpoint.spaces.to_json(),
-            "env_steps": checkpoint.env_steps,
-            "version": checkpoint.version,
+            "env_steps": checkpoint.state.env_steps,
+            "version": checkpoint.state.version,
             "totals": asdict(checkpoint.totals),
         }
     )
-    header = {"format": str(FORMAT), "state": state, "sha256": _digest(state, checkpoint.tensors)}
-    path = folder / f"step-{checkpoint.env_steps:015d}.safetensors"
-    write_atomically(path, safetensors.torch.save(checkpoint.tensors, header))
+    header = {
+        "format": str(FORMAT),
+        "state": state,
+        "sha256": _digest(state, checkpoint.state.tensors),
+    }
+    path = folder.checkpoints / f"step-{checkpoint.state.env_steps:015d}.safetensors"
+    write_atomically(path, safetensors.torch.save(checkpoint.state.tensors, header))
+    folder.last_saved = path
     # Later ones can only be damaged ones that a resume passed over; they do not count as kept.
     up_to_this = [other for other in newest_first(folder) if other <= path]
     for old in up_to_this[checkpoint.config.run.keep_checkpoints :]:
         old.unlink()
-    return path
 
 
-def newest_first(folder: Path) -> list[Path]:
-    return sorted(folder.glob("step-*.safetensors"), reverse=True)
+def newest_first(folder: RunFolder) -> list[Path]:
+    return sorted(folder.checkpoints.glob("step-*.safetensors"), reverse=True)
 
 
-def read_newest(folder: Path) -> Checkpoint:
+def read_newest(folder: RunFolder) -> Checkpoint:
     """The newest one that is whole."""
     damaged = []
     for path in newest_first(folder):
@@ -101,8 +83,8 @@ def read_newest(folder: Path) -> Checkpoint:
             log.warning("%s is damaged; using %s.", ", ".join(damaged), path.name)
         return checkpoint
     if damaged:
-        raise InputError(f"Every checkpoint in {folder} is damaged: {', '.join(damaged[:3])}.")
-    raise InputError(f"{folder} holds no checkpoint.")
+        raise InputError(f"Every checkpoint in {folder.path} is damaged: {', '.join(damaged[:3])}.")
+    raise InputError(f"{folder.path} holds no checkpoint.")
 
 
 def _read(path: Path) -> Checkpoint:
@@ -121,10 +103,8 @@ def _read(path: Path) -> Checkpoint:
     return Checkpoint(
         config=validate(state["config"]),
         spaces=Spaces.from_json(state["spaces"]),
-        env_steps=state["env_steps"],
-        version=state["version"],
+        state=LearnerState(state["env_steps"], state["version"], tensors),
         totals=Totals(**state["totals"]),
-        tensors=tensors,
     )
 
 

@@ -32,7 +32,6 @@ class Dataset:
     episodes: list[Episode]
     env: str | None
     env_kwargs: dict[str, Any]
-    module_folders: list[str]
 
     def require_log_probs(self) -> None:
         if any(episode.log_prob is None for episode in self.episodes):
@@ -56,7 +55,7 @@ def write(path: Path, task: Task, episodes: Iterable[Episode]) -> None:
             partial / "data", spaces.observation, spaces.action, jpeg_encoding=False
         )
         storage.update_episodes(_buffer(episode, spaces) for episode in episodes)
-        origin = {"env": task.name, "env_kwargs": task.kwargs, "module_folders": task.folders}
+        origin = {"env": task.name, "env_kwargs": task.kwargs}
         metadata = {
             "dataset_id": path.name,
             "minari_version": minari.__version__,
@@ -95,9 +94,7 @@ def read(name: str) -> Dataset:
         raise InputError(f"The dataset {name} is damaged: {str(error)[:200]}") from None
     if not episodes:
         raise InputError(f"The dataset {name} has no episodes.")
-    return Dataset(
-        name, spaces, episodes, origin["env"], origin["env_kwargs"], origin["module_folders"]
-    )
+    return Dataset(name, spaces, episodes, origin["env"], origin["env_kwargs"])
 
 
 def locate(name: str) -> Path:
@@ -112,7 +109,7 @@ def locate(name: str) -> Path:
 def _origin_of_another_tool(metadata: dict[str, Any]) -> dict[str, Any]:
     spec = json.loads(metadata.get("env_spec") or "{}")
     kwargs = {key: value for key, value in spec.get("kwargs", {}).items() if key != "render_mode"}
-    return {"format": FORMAT, "env": spec.get("id"), "env_kwargs": kwargs, "module_folders": []}
+    return {"format": FORMAT, "env": spec.get("id"), "env_kwargs": kwargs}
 
 
 def _buffer(episode: Episode, spaces: Spaces) -> Any:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
@@ -16,11 +16,22 @@ from dist_pg import yaml_text
 from dist_pg.config import Config
 from dist_pg.errors import InputError
 from dist_pg.runs.files import write_atomically
+from dist_pg.runs.live import Live
 
 RUNS = Path("runs")
 FORMAT = 1
+_LOCK_SECONDS = 0.5  # `is_owned` holds the lock for a moment
 
 Status = Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
+Request = Literal["scale", "stop"]
+
+
+class Link(BaseModel):
+    """`mlflow.json`: which MLflow run is this folder's, and how much it has been sent."""
+
+    key: str  # finds the run again after a restart, or if the answer to creating it was lost
+    run_id: str | None = None
+    sent_bytes: int = 0
 
 
 class Record(BaseModel, frozen=True):
@@ -39,7 +50,12 @@ class RunFolder:
         self.config_file = self.path / "config.yaml"
         self.metrics_file = self.path / "metrics.jsonl"
         self.checkpoints = self.path / "checkpoints"
-        self._record_file = self.path / "run.json"
+        self.record_file = self.path / "run.json"
+        self.log_file = self.path / "log.txt"
+        self.last_saved: Path | None = None  # the checkpoint that this process wrote last
+        self._link_file = self.path / "mlflow.json"
+        self._live_file = self.path / "status.json"
+        self._lock_file = self.path / ".lock"
 
     @classmethod
     def create(cls, out: Path | None, env: str) -> "RunFolder":
@@ -63,19 +79,53 @@ class RunFolder:
 
     @property
     def exists(self) -> bool:
-        return self._record_file.is_file()
+        return self.record_file.is_file()
 
     def read_record(self) -> Record:
         try:
-            fields = json.loads(self._record_file.read_bytes())
+            fields = json.loads(self.record_file.read_bytes())
             if fields["format"] > FORMAT:
                 raise InputError(f"{self.path} was written by a newer dist_pg; upgrade dist_pg.")
             return Record.model_validate(fields)
         except (OSError, json.JSONDecodeError, UnicodeError, KeyError, TypeError, ValidationError):
-            raise InputError(f"{self._record_file} is missing or damaged.") from None
+            raise InputError(f"{self.record_file} is missing or damaged.") from None
 
     def write_record(self, record: Record) -> None:
-        write_atomically(self._record_file, record.model_dump_json(indent=1))
+        write_atomically(self.record_file, record.model_dump_json(indent=1))
+
+    def read_link(self) -> Link | None:
+        try:
+            return Link.model_validate_json(self._link_file.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValidationError:
+            raise InputError(f"{self._link_file} is damaged; delete it for a new run id.") from None
+
+    def write_link(self, link: Link) -> None:
+        write_atomically(self._link_file, link.model_dump_json(indent=1))
+
+    def read_live(self) -> Live:
+        """The run's last report, or the little that is known of a run that has made none."""
+        try:
+            live = Live.model_validate_json(self._live_file.read_bytes())
+        except (FileNotFoundError, ValidationError):
+            link = self.read_link()
+            live = Live(run_id=link and link.run_id, run_dir="", status=self.read_record().status)
+        return live.model_copy(update={"run_dir": str(self.path)})
+
+    def write_live(self, live: Live) -> None:
+        write_atomically(self._live_file, live.model_dump_json(indent=1), durably=False)
+
+    def request_file(self, name: Request) -> Path:
+        return self.path / f"{name}.request"
+
+    def take_request(self, name: Request) -> str | None:
+        """A request is one line of text; with no line end it is still being written."""
+        file = self.request_file(name)
+        if not file.exists() or not (text := file.read_text()).endswith("\n"):
+            return None
+        file.unlink()
+        return text.strip()
 
     def write_config(self, config: Config) -> None:
         write_atomically(self.config_file, yaml_text.dump(config.resolved()))
@@ -89,12 +139,24 @@ class RunFolder:
     def owned(self) -> Iterator[None]:
         """Hold the folder for one trainer. The system lets go of it if the process dies."""
         try:
-            held = FileLock(self.path / ".lock").acquire(timeout=0)
+            held = FileLock(self._lock_file).acquire(timeout=_LOCK_SECONDS)
         except Timeout:
             raise InputError(f"{self.path} is still training in another process.") from None
         with held:
             self._drop_torn_row()
+            for name in get_args(Request):
+                self.request_file(name).unlink(missing_ok=True)
             yield
+
+    @property
+    def is_owned(self) -> bool:
+        if self._lock_file.exists():
+            try:
+                with FileLock(self._lock_file).acquire(timeout=0.1):
+                    pass
+            except Timeout:
+                return True
+        return False
 
     def _drop_torn_row(self) -> None:
         with self.metrics_file.open("ab+") as file:

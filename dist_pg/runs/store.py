@@ -1,8 +1,10 @@
 """Which MLflow store a run uses, and a quiet client for it."""
 
+import hashlib
 import logging
 import os
 import re
+import uuid
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +19,11 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 NONE = "none"
+JOB_FALLBACK = "DIST_PG_SUBMITTER_TRACKING_URI"  # set, though maybe empty, in each submitted job
+NO_USE_TO_A_JOB = (
+    "is no use to a cluster. Give an MLflow server with --tracking-uri, "
+    "or set MLFLOW_TRACKING_URI on the cluster."
+)
 _SQLITE = "sqlite:///"
 _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks")
 
@@ -34,7 +41,10 @@ ENVIRONMENT = {
 
 def choose_uri(given: str | None) -> str:
     """The flag, else `MLFLOW_TRACKING_URI`, else a SQLite file under `runs/`."""
-    uri = given or os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(RUNS / "mlflow.db")
+    uri = given or os.environ.get("MLFLOW_TRACKING_URI") or os.environ.get(JOB_FALLBACK)
+    uri = uri or sqlite_uri(RUNS / "mlflow.db")
+    if is_required() and not is_shared(uri):
+        raise InputError(f"The default tracking URI, a local SQLite file, {NO_USE_TO_A_JOB}")
     if uri.lower() == NONE:
         return NONE
     if path := sqlite_file(uri):
@@ -46,6 +56,20 @@ def choose_uri(given: str | None) -> str:
             "sqlite:///FILE, another database's URI, or none."
         )
     return uri
+
+
+def is_required() -> bool:
+    """Whether this is a submitted job, whose results last only in MLflow."""
+    return JOB_FALLBACK in os.environ
+
+
+def is_shared(uri: str) -> bool:
+    """Whether other machines can reach it, and its artifacts."""
+    return is_server(uri) or uri.startswith("databricks")
+
+
+def run_key(chosen: str | None) -> str:
+    return hashlib.sha256(chosen.encode()).hexdigest() if chosen else uuid.uuid4().hex
 
 
 def sqlite_uri(path: Path) -> str:
@@ -87,8 +111,7 @@ def experiment_id(client: "MlflowClient", uri: str, name: str) -> str:
             return experiment.experiment_id
         # MLflow's default for a database is ./mlruns, in whatever folder is current.
         home = (sqlite_file(uri) or RUNS / "mlflow.db").resolve().with_name("mlflow-artifacts")
-        local = not is_server(uri) and not uri.startswith("databricks")
-        return client.create_experiment(name, home.as_uri() if local else None)
+        return client.create_experiment(name, None if is_shared(uri) else home.as_uri())
 
 
 def _exclusively(uri: str) -> AbstractContextManager[object]:

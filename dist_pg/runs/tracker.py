@@ -1,7 +1,7 @@
 """Copies a run's folder to MLflow from a background thread.
 
-Training only appends to `metrics.jsonl`. That file is the queue: an outage costs no memory and
-loses no point, and whatever is unsent at the end goes out with the next `resume`.
+Training only writes files. They are the queue: an outage costs no memory and loses no point,
+and whatever is unsent at the end goes out with the next `resume`.
 """
 
 import itertools
@@ -10,22 +10,19 @@ import logging
 import threading
 import time
 import uuid
+from collections import deque
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ValidationError
-
 from dist_pg.config import Config
-from dist_pg.errors import InputError
-from dist_pg.runs import store
-from dist_pg.runs.files import write_atomically
-from dist_pg.runs.folder import RunFolder, Status
+from dist_pg.runs import remote, store
+from dist_pg.runs.folder import Link, RunFolder, Status
+from dist_pg.runs.live import Live
+from dist_pg.runs.remote import RemoteRun
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-RUN_DIR_TAG = "dist_pg.run_dir"
-_KEY_TAG = "dist_pg.key"
-_SEND_SECONDS = 3.0
+_SEND_SECONDS = 5.0
 _CONNECT_SECONDS = 90.0
 _ROWS_PER_CALL = 30  # MLflow takes 1,000 points a call
 _MAX_PARAM_LENGTH = 6000
@@ -33,24 +30,22 @@ _MAX_PARAM_LENGTH = 6000
 log = logging.getLogger(__name__)
 
 
-class Link(BaseModel):
-    """`mlflow.json`: which MLflow run is this folder's, and how much it has been sent."""
-
-    key: str  # finds the run again if the answer to creating it was lost
-    run_id: str | None = None
-    described: bool = False
-    sent_bytes: int = 0
-
-
 class Tracker:
-    def __init__(self, folder: RunFolder, uri: str, config: Config, tags: dict[str, str]) -> None:
-        self._folder, self._uri, self._config = folder, uri, config
-        self._tags = tags | {RUN_DIR_TAG: str(folder.path)}
-        self._link_file = folder.path / "mlflow.json"
-        self._link = self._read_link()
+    def __init__(
+        self, folder: RunFolder, uri: str, config: Config, attempt: int, tags: dict[str, str]
+    ) -> None:
+        self.live: Live | None = None  # the trainer keeps this fresh, and it becomes the heartbeat
+        self.opened = False
+        self.superseded = False
+        self.failure: str | None = None  # why the last try failed
+        self._folder, self._uri, self._config, self._attempt = folder, uri, config, attempt
+        self._owner = uuid.uuid4().hex
+        self._tags = config.run.tags | tags
+        self._link = folder.read_link() or Link(key=store.run_key(config.run.key))
         self._client: MlflowClient | None = None
-        self._opened = self._abandoned = False
-        self._connecting = True
+        self._experiment_id = self._uploaded = ""
+        self._unsent_tags: deque[tuple[str, str]] = deque()
+        self._abandoned = False
         self._final_status: Status | None = None
         self._wake = threading.Event()
         self._last_progress = time.monotonic()
@@ -61,12 +56,25 @@ class Tracker:
         return self._link.run_id
 
     @property
+    def url(self) -> str | None:
+        if not (self.opened and store.is_server(self._uri)):
+            return None
+        server = store.without_password(self._uri).rstrip("/")
+        return f"{server}/#/experiments/{self._experiment_id}/runs/{self.run_id}"
+
+    @property
     def is_local(self) -> bool:
         return store.sqlite_file(self._uri) is not None
 
     def start(self) -> None:
         if self._uri != store.NONE and self._thread.ident is None:
             self._thread.start()
+
+    def hurry(self) -> None:
+        self._wake.set()
+
+    def set_tag(self, name: str, value: str) -> None:
+        self._unsent_tags.append((name, value))
 
     def finish(self, status: Status) -> None:
         """Send the rest and the status. Gives up after `run.flush_timeout` without progress."""
@@ -76,9 +84,9 @@ class Tracker:
         while self._thread.is_alive():
             self._thread.join(0.05)
             # Importing MLflow and making a store's tables is work, and no outage.
-            waited = time.monotonic() - self._last_progress - self._connecting * _CONNECT_SECONDS
-            stalled = waited > self._config.run.flush_timeout
-            if stalled and self._thread.is_alive():
+            connecting = self._client is None and self.failure is None
+            patience = self._config.run.flush_timeout + connecting * _CONNECT_SECONDS
+            if time.monotonic() - self._last_progress > patience and self._thread.is_alive():
                 self._abandoned = True
                 log.warning(
                     "MLflow does not have all of this run. `dist-pg resume %s` sends the rest.",
@@ -87,64 +95,96 @@ class Tracker:
                 return
 
     def _run(self) -> None:
-        failing = False
-        while not self._abandoned:
+        while not (self._abandoned or self.superseded):
             self._wake.clear()
             status = self._final_status
             try:
                 self._send(status)
             except Exception as error:  # whatever MLflow does, training goes on
-                if not failing:
-                    uri = store.without_password(self._uri)
-                    cause = " ".join(str(error).replace(self._uri, uri).split())[:200]
+                uri = store.without_password(self._uri)
+                cause = " ".join(str(error).replace(self._uri, uri).split())[:200]
+                if not (self.failure or self._abandoned):
                     log.warning("MLflow at %s fails (%s). Metrics wait on disk.", uri, cause)
-                failing = True
+                self.failure = cause
             else:
-                if failing:
+                if self.failure:
                     log.info("MLflow is back.")
+                self.failure = None
                 if status:
                     return
-                failing = False
             self._wake.wait(1.0 if status else _SEND_SECONDS)
 
     def _send(self, status: Status | None) -> None:
         if self._client is None:
-            try:
-                self._client = store.connect(self._uri)
-                self._last_progress = time.monotonic()
-            finally:
-                self._connecting = False
-        run_id = self._link.run_id or self._create_run(self._client)
-        if not self._opened:
-            self._open(self._client, run_id)
-        while self._send_rows(self._client, run_id):
+            self._client = store.connect(self._uri)
+            self._last_progress = time.monotonic()
+        client = self._client
+        run = RemoteRun.get(client, self._link.run_id or self._create_run(client))
+        if run.tags.get(remote.OWNER_TAG) != self._owner and run.attempt >= self._attempt:
+            self.superseded = True
+            return
+        if run.tags.get(remote.OWNER_TAG) != self._owner or not self.opened:
+            self._open(client, run)
+        while self._unsent_tags:
+            client.set_tag(run.id, *self._unsent_tags[0])
+            self._unsent_tags.popleft()
+        # Read first and sent last, so that MLflow has every metric up to its newest checkpoint.
+        checkpoint = self._unsent_checkpoint()
+        while self._send_rows(client, run.id):
             pass
+        if self.live:
+            beat = self.live.model_copy(update={"time": time.time(), "run_id": run.id})
+            client.set_tag(run.id, remote.HEARTBEAT_TAG, beat.model_dump_json())
+        if checkpoint:
+            self._last_progress = time.monotonic()
+            run.upload_checkpoint(*checkpoint, keep=self._config.run.keep_checkpoints)
+            self._uploaded = checkpoint[0]
         if status:
-            self._client.set_terminated(run_id, status)
+            client.set_terminated(run.id, status)
 
     def _create_run(self, client: "MlflowClient") -> str:
         self._save_link()
         experiment = store.experiment_id(client, self._uri, self._config.run.experiment)
-        tags = {_KEY_TAG: self._link.key}
-        runs = client.search_runs([experiment], f"tags.`{_KEY_TAG}` = '{self._link.key}'")
-        run = runs[0] if runs else client.create_run(experiment, None, tags, self._folder.path.name)
-        self._link.run_id = run.info.run_id
+        if found := RemoteRun.by_key(client, experiment, self._link.key):
+            run_id = found.id
+        else:
+            name, tags = (
+                self._config.run.name or self._folder.path.name,
+                {remote.KEY_TAG: self._link.key},
+            )
+            run_id = client.create_run(experiment, tags=tags, run_name=name).info.run_id
+        self._link.run_id = run_id
         self._note_progress()
-        return run.info.run_id
+        return run_id
 
-    def _open(self, client: "MlflowClient", run_id: str) -> None:
+    def _open(self, client: "MlflowClient", run: RemoteRun) -> None:
         from mlflow.entities import Param, RunTag
 
         # Params cannot change, so they hold the first attempt's settings and tags the latest.
-        settings = {} if self._link.described else _flat(self._config.resolved())
+        settings = {} if run.run.data.params else _flat(self._config.resolved())
         params = [Param(name, text[:_MAX_PARAM_LENGTH]) for name, text in settings.items()]
-        tags = [RunTag(name, value) for name, value in self._tags.items()]
-        client.log_batch(run_id, params=params, tags=tags)
-        self._link.described = True
-        client.update_run(run_id, status="RUNNING")
-        client.log_artifact(run_id, str(self._folder.config_file))
-        self._opened = True
+        claim = {
+            remote.ATTEMPT_TAG: str(self._attempt),
+            remote.OWNER_TAG: self._owner,
+            remote.RUN_DIR_TAG: str(self._folder.path),
+        }
+        tags = [RunTag(*tag) for tag in (self._tags | claim).items()]
+        client.log_batch(run.id, params=params, tags=tags)
+        client.update_run(run.id, status="RUNNING")
+        for file in (self._folder.config_file, self._folder.record_file):
+            client.log_artifact(run.id, str(file))
+        self._experiment_id, self.opened = run.run.info.experiment_id, True
+        self._uploaded = [*run.checkpoints.values()][-1] if run.checkpoints else ""
         self._note_progress()
+
+    def _unsent_checkpoint(self) -> tuple[str, bytes] | None:
+        newest = self._folder.last_saved
+        if newest is None or newest.name == self._uploaded:
+            return None
+        try:
+            return newest.name, newest.read_bytes()
+        except FileNotFoundError:  # a newer one has just taken its place
+            return None
 
     def _send_rows(self, client: "MlflowClient", run_id: str) -> bool:
         """Returns whether more may be waiting. Resending is safe: MLflow ignores a duplicate."""
@@ -170,15 +210,7 @@ class Tracker:
 
     def _save_link(self) -> None:
         if not self._abandoned:
-            write_atomically(self._link_file, self._link.model_dump_json(indent=1))
-
-    def _read_link(self) -> Link:
-        if not self._link_file.exists():
-            return Link(key=uuid.uuid4().hex)
-        try:
-            return Link.model_validate_json(self._link_file.read_bytes())
-        except ValidationError:
-            raise InputError(f"{self._link_file} is damaged; delete it for a new run id.") from None
+            self._folder.write_link(self._link)
 
 
 def _flat(settings: dict[str, Any]) -> dict[str, str]:

@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from dist_pg.runs import checkpoints, store
+from dist_pg.runs import store
 from tests.servers import fetch, free_port
-from tests.support import DIST_PG, SMALL, flags, has_trained, spawn, wait_until
+from tests.support import DIST_PG, SMALL, flags, has_trained, newest, spawn, wait_until
 
 GUARD = Path(__file__).parent.parent / "guard"
 MY_ENV = """
@@ -80,12 +80,12 @@ def test_a_local_run_from_start_to_ctrl_c_to_resume_to_ui(guarded, tmp_path, tmp
     stopped = json.loads(out)
 
     assert (run.returncode, stopped["status"]) == (1, "KILLED")
-    assert checkpoints.read_newest(Path("runs/a/checkpoints")).env_steps == stopped["env_steps"] > 0
+    assert newest("runs/a").state.env_steps == stopped["env_steps"] > 0
     assert children
     assert not running(children)
     assert listening <= {"127.0.0.1", "::1"}
     first, second, *progress, last = err.splitlines()
-    assert (first.split()[0], second.split()[0], last) == ("Training", "Sampling", "Stopped.")
+    assert (first.split()[0], second.split()[0], last) == ("Training", "Learning", "Stopped.")
     assert all(line.endswith(" left") for line in progress), err
     client = store.connect(store.choose_uri(None))
     assert client.get_run(stopped["run_id"]).info.status == "KILLED"
@@ -119,7 +119,7 @@ def test_sigterm_saves_though_ray_has_its_own_handler():
     run.terminate()
     stopped = json.loads(run.communicate()[0])
     assert stopped["status"] == "KILLED"
-    assert checkpoints.read_newest(Path("a/checkpoints")).env_steps == stopped["env_steps"] > 0
+    assert newest("a").state.env_steps == stopped["env_steps"] > 0
     assert not running(children)
 
 

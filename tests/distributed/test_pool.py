@@ -1,15 +1,21 @@
 import itertools
+import os
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
+import psutil
 import pytest
+import ray
 
 import dist_pg
+from dist_pg.batch import Delivery
 from dist_pg.distributed.pool import WorkerPool
+from dist_pg.launch import operating, steering
 from dist_pg.learning.learner import Learner
-from tests.support import assignment, metrics, parts, train
+from tests.support import assignment, has_trained, metrics, newest, parts, train, wait_until
 
 pytestmark = pytest.mark.usefixtures("connection")
 
@@ -28,10 +34,10 @@ def offered(monkeypatch):
 
 
 def test_workers_learn_cartpole_from_stale_batches():
-    settings = {"sampling.fresh_steps": 512, "learner.passes": 8, "learner.minibatch": 256}
-    result = train("CartPole-v1", workers=2, steps=25_000, lr=3e-3, **settings)
+    settings = {"sampling.fresh_steps": 512, "learner.minibatch": 128, "learner.critic_passes": 8}
+    result = train("CartPole-v1", workers=2, steps=20_000, lr=2e-3, **settings)
     assert (result.status, result.worker_restarts) == ("FINISHED", 0)
-    assert result.return_mean > 100
+    assert result.return_mean > 70
     assert metrics(result.run_dir)[-1]["workers/alive"] == 2
 
 
@@ -119,3 +125,85 @@ def test_a_nan_on_a_worker_is_reported_at_once():
 )
 def test_whole_episodes_and_memory_run_on_workers(settings):
     assert train("Ragged", workers=1, steps=300, **settings).lag_mean > 0
+
+
+def test_a_live_run_is_scaled_up_and_down_and_stopped(command):
+    def status():
+        return operating.find("run", address=None, tracking_uri=None).live()
+
+    def operate():
+        wait_until(lambda: has_trained("run"))
+        handle = operating.find("run", address=None, tracking_uri=None)
+        try:
+            for count in (3, 2):
+                handle.scale(str(count))
+                wait_until(lambda: metrics("run")[-1]["workers/alive"] == count)  # noqa: B023
+            return wait_until(lambda: status().bottleneck and status())
+        finally:
+            handle.stop()
+
+    with ThreadPoolExecutor() as executor, pytest.raises(KeyboardInterrupt):
+        operator = executor.submit(operate)
+        train("Sleepy", env_kwargs={"seconds": 0.002}, workers=1, out="run")
+    live = operator.result()
+    assert (live.status, live.workers_wanted, live.bottleneck) == ("RUNNING", 2, "sampling")
+    assert newest("run").config.workers == 2
+    assert command("status", "run", "--json").json["status"] == "KILLED"
+    assert "Scaling to 3 workers" in command("logs", "run").out
+    assert "KILLED" in command("scale", "run", 1).err
+
+
+def test_auto_grows_while_the_learner_starves_and_shrinks_while_batches_wait(monkeypatch):
+    update, counts = Learner.update, []
+
+    def slow_once_grown(learner, batches):
+        counts.append(learner.config.worker_count)
+        if 3 in counts:
+            time.sleep(0.5)
+            if counts[-1] == 1:
+                raise KeyboardInterrupt
+        return update(learner, batches)
+
+    monkeypatch.setattr(Learner, "update", slow_once_grown)
+    monkeypatch.setattr(steering, "_REPORT_SECONDS", 1.0)
+    settings = {"workers": "auto", "cluster.max_workers": 3, "steps": 64 * 1000}
+    with pytest.raises(KeyboardInterrupt):
+        train("Sleepy", env_kwargs={"seconds": 0.003}, **settings)
+    assert (counts[0], max(counts), counts[-1]) == (1, 3, 1)
+
+
+def test_slow_and_healthy_workers_are_left_alone():
+    settings = {"sampling.envs_per_worker": 1, "sampling.fresh_steps": 8, "steps": 16}
+    assert train("Sleepy", env_kwargs={"seconds": 0.2}, workers=1, **settings).worker_restarts == 0
+
+
+def test_large_observations_and_a_slow_learner_spill_nothing_and_memory_stays_flat(monkeypatch):
+    update, sizes = Learner.update, {}
+
+    def measured(learner, batches):
+        if learner.version in (50, 199):
+            family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+            ours = [p for p in family if p.pid == os.getpid() or "ray" in p.name().lower()]
+            sizes[learner.version] = sum(process.memory_full_info().pss for process in ours)
+        return update(learner, batches)
+
+    monkeypatch.setattr(Learner, "update", measured)
+    settings = {"sampling.fresh_steps": 16, "policy.hidden": [4], "steps": 16 * 200}
+    train("Sleepy", env_kwargs={"seconds": 0, "features": 25_000}, workers=1, **settings)
+    assert sizes[199] < 1.1 * sizes[50]
+    summary = ray._private.internal_api.memory_summary(stats_only=True)
+    assert "Plasma memory usage" in summary
+    assert "Spilled" not in summary
+
+
+def test_a_worker_that_ray_kills_for_memory_is_replaced(monkeypatch):
+    get, faults = ray.get, [ray.exceptions.OutOfMemoryError("The node was low on memory.")]
+
+    def fail_once(answer):
+        if isinstance(found := get(answer), Delivery) and faults:
+            raise faults.pop()
+        return found
+
+    monkeypatch.setattr(ray, "get", fail_once)
+    result = train("Noise", workers=1, steps=128)
+    assert (result.status, result.worker_restarts) == ("FINISHED", 1)

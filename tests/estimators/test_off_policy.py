@@ -23,7 +23,7 @@ def test_over_all_trajectories_each_estimate_is_the_true_return_whatever_the_val
     assert gamma < 1 or truth == pytest.approx(tabular.REFERENCE["true_return"], abs=1e-9)
     wrong_values = torch.tensor([9.0, -4.0, 1.0]).double()[paths.state]
     found = off_policy.estimates(terms(wrong_values, gamma), paths.probability)
-    assert [value.item() for value in found.values()] == pytest.approx([truth] * 4, abs=1e-9)
+    assert [value.item() for value in found.values()] == pytest.approx([truth.item()] * 4, abs=1e-9)
 
 
 def test_causality_and_then_true_values_each_lower_the_variance():

@@ -70,7 +70,7 @@ def test_on_its_own_data_a_policy_gets_the_datas_return(command, memory):
 
 
 def test_another_policys_return_is_estimated_within_its_interval(command):
-    behavior, target = train("Bandit", steps=64, lr=0), train("Bandit", steps=256, lr=0.1)
+    behavior, target = train("Bandit", steps=64, lr=0), train("Bandit", steps=256, lr=0.02)
     policy = dist_pg.load(target.run_dir)
     policy.reset(seed=0)
     truth = np.mean([policy.act([1], deterministic=False) for _ in range(3000)])

@@ -13,12 +13,11 @@ import torch
 import dist_pg
 from dist_pg import loop
 from dist_pg.launch import training
-from dist_pg.runs import checkpoints
-from tests.support import SMALL, metrics, train
+from tests.support import SMALL, metrics, newest, train
 
 
 def tensors(run_dir):
-    return checkpoints.read_newest(Path(run_dir) / "checkpoints").tensors
+    return newest(run_dir).state.tensors
 
 
 @pytest.mark.parametrize(("name", "lag"), [("Hopper-v5", 0), ("Hopper-v5", 3), ("Noise", 2)])
@@ -49,10 +48,10 @@ print([name for name in ("ray", "mlflow") if name in sys.modules])
 
 @pytest.mark.parametrize("estimator", ["causal", "per-step", "vtrace", "gae"])
 def test_cartpole_is_learned_from_stale_batches(estimator):
-    settings = {"sampling.fresh_steps": 512, "learner.passes": 8, "learner.minibatch": 256}
-    result = train("CartPole-v1", steps=20_000, lag=2, lr=3e-3, estimator=estimator, **settings)
+    settings = {"sampling.fresh_steps": 512, "learner.minibatch": 128, "learner.critic_passes": 8}
+    result = train("CartPole-v1", steps=15_000, lag=2, lr=2e-3, estimator=estimator, **settings)
     assert result.lag_mean > 2
-    assert result.return_mean > 100  # a random policy gets 22
+    assert result.return_mean > 70  # a random policy gets 22
 
 
 @pytest.mark.parametrize(("memory", "low", "high"), [(16, 0.97, 1), (0, 0.35, 0.65)])

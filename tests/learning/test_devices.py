@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from dist_pg.learning.minibatches import Shuffler
 from dist_pg.learning.rules import RULES, Update
 from dist_pg.learning.scoring import score
 from dist_pg.learning.steps import Steps
@@ -25,8 +26,8 @@ def test_scoring_and_the_minibatch_loops_never_read_from_the_device(continuous, 
         learner, _ = parts("Ragged", torch.device("meta"), **settings)
     with torch.no_grad():
         scored = score(learner.agent, Steps.from_batch(batch, learner.device), learner.config)
-        actor, generator = learner.optimizers["actor"], np.random.default_rng(0)
-        RULES["clip"](Update(learner.agent.actor, actor, scored, learner.config, 16, 1, generator))
+        actor, shuffler = learner.optimizers["actor"], Shuffler(64, np.random.default_rng(0))
+        RULES["clip"](Update(learner.agent.actor, actor, scored, learner.config, 16, 1, shuffler))
         learner._fit_critic(scored, 16)
     assert [adam.state()["count"] for adam in learner.optimizers.values()] == [2, 2]
     with pytest.raises(RuntimeError, match="meta"):
@@ -46,4 +47,4 @@ def test_a_gpu_learns_what_the_cpu_learns(update, memory):
         on_gpu.update([batch])
     snapshots = (dataclasses.asdict(learner.snapshot()) for learner in (on_gpu, on_cpu))
     torch.testing.assert_close(*snapshots, rtol=1e-2, atol=2e-3)
-    assert all(entry.steps.reward.is_cuda for entry in on_gpu._replay.usable(on_gpu.version))
+    assert all(entry.steps.reward.is_cuda for entry in on_gpu._replay.usable(on_gpu.version, 9))

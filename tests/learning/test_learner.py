@@ -7,11 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dist_pg
+from dist_pg.batch import joined
 from dist_pg.errors import TrainingError
-from dist_pg.learning import minibatches
 from dist_pg.learning.adam import Adam
+from dist_pg.learning.minibatches import Shuffler
 from dist_pg.learning.scoring import score
 from dist_pg.learning.steps import Steps
+from dist_pg.learning.team import Team
 from dist_pg.policies.memory import Sequences
 from tests.support import CPU, batch_of, metrics, parts, train
 
@@ -135,12 +137,30 @@ def test_adam_equals_torchs():
     passes=st.integers(1, 4),
 )
 def test_minibatches_use_every_row_equally(lengths, size, passes):
-    rows, generator = sum(lengths), np.random.default_rng(0)
-    options = {"samples": passes * rows, "size": size, "generator": generator}
-    sequences = Sequences(np.array(lengths), torch.zeros(len(lengths), 1))
-    for found in (
-        list(minibatches.of_rows(rows, device=CPU, **options)),
-        [chosen for chosen, _ in minibatches.of_segments(sequences, **options)],
+    rows, sequences = sum(lengths), Sequences(np.array(lengths), torch.zeros(len(lengths), 1))
+
+    def uses(draw):
+        """Each row's share of a minibatch, over all of them and all three learners."""
+        counts, total = torch.zeros(rows), []
+        for rank in range(3):
+            shuffler = Shuffler(size, np.random.default_rng(0), Team(rank, 3))
+            found = list(draw(shuffler))
+            total.append([len(part.rows) * part.weight for part in found])
+            for part in (part for part in found if part.weight):
+                counts += part.rows.bincount(minlength=rows)
+        assert np.sum(total, 0) == pytest.approx(1)
+        return counts
+
+    for counts in (
+        uses(lambda shuffler: shuffler.of_rows(rows, passes * rows, CPU)),
+        uses(lambda shuffler: shuffler.of_segments(sequences, passes * rows)),
     ):
-        uses = torch.cat(found).bincount(minlength=rows)
-        assert passes <= uses.min() <= uses.max() <= passes + 1
+        assert passes <= counts.min() <= counts.max() <= passes + 1
+
+
+def test_batches_side_by_side_give_the_same_steps_as_one_after_another():
+    learner, sampler = parts("Ragged", policy={"memory": 2})
+    batches = [sampler.sample(learner.snapshot(), 7).batch for _ in range(3)]
+    [together] = joined(batches)
+    apart = Steps.join([Steps.from_batch(batch, CPU) for batch in batches])
+    torch.testing.assert_close(vars(Steps.from_batch(together, CPU)), vars(apart))

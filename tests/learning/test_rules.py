@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.nn.utils import parameters_to_vector
 
+from dist_pg.learning.minibatches import Shuffler
 from dist_pg.learning.rules import RULES, Update, adam, natural
 from dist_pg.learning.scoring import score
 from dist_pg.learning.steps import Steps
@@ -44,7 +45,7 @@ def stale_update(kind, staleness=0.15, **settings):
         config=learner.config,
         fresh_steps=len(steps),
         schedule=1.0,
-        generator=np.random.default_rng(0),
+        shuffler=Shuffler(64, np.random.default_rng(0)),
     )
 
 

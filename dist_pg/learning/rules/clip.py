@@ -2,7 +2,6 @@
 
 import torch
 
-from dist_pg.learning import minibatches
 from dist_pg.learning.gradients import log_prob_and_backward
 from dist_pg.learning.rules.update import Update, headroom
 
@@ -13,12 +12,8 @@ def step(update: Update) -> None:
     # One table, so that a minibatch takes one gather for all four.
     table = torch.stack([scored.log_prob, scored.coefficient, scored.advantage.sign(), room], 1)
 
-    for rows, sequences in minibatches.for_actor(
-        scored.steps,
-        samples=settings.passes * update.fresh_steps,
-        size=settings.minibatch,
-        generator=update.generator,
-    ):
+    samples = settings.passes * update.fresh_steps
+    for rows, weight, sequences in update.shuffler.for_actor(scored.steps, samples):
         old_log_prob, coefficient, direction, room = table.index_select(0, rows).unbind(1)
         log_prob, backward = log_prob_and_backward(
             update.actor,
@@ -29,5 +24,6 @@ def step(update: Update) -> None:
         log_q = log_prob - old_log_prob
         # The gradient of C * q is C * q * grad log pi inside the bound, and 0 beyond it.
         slope = (coefficient * log_q.exp()).masked_fill_(direction * log_q > room, 0)
-        backward(slope / len(rows), settings.entropy_bonus / len(rows))
+        backward(slope * weight, settings.entropy_bonus * weight)
+        update.shuffler.team.add_up(update.optimizer.gradient)
         update.optimizer.ascend(update.config.lr * update.schedule)

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
 from torch import Tensor
 
 from dist_pg.config import Config
 from dist_pg.learning.adam import Adam
+from dist_pg.learning.minibatches import Shuffler
 from dist_pg.learning.scoring import Scored
 from dist_pg.policies.agent import Actor
 
@@ -20,7 +20,7 @@ class Update:
     config: Config
     fresh_steps: int
     schedule: float  # multiplies the step size
-    generator: np.random.Generator
+    shuffler: Shuffler
 
 
 def headroom(scored: Scored, *, clip_range: float, behavior_bound: float) -> Tensor:

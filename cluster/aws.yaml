@@ -1,0 +1,57 @@
+# A head, one on-demand GPU learner, and spot CPU nodes that come and go with the workers.
+cluster_name: dist-pg
+max_workers: 17
+idle_timeout_minutes: 5
+
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false
+auth:
+  ssh_user: ubuntu
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 0}
+    labels: {ray.io/market-type: on-demand}
+    node_config:
+      InstanceType: m6i.xlarge
+      ImageId: &ubuntu resolve:ssm:/aws/service/canonical/ubuntu/server/24.04/stable/current/amd64/hvm/ebs-gp3/ami-id
+      BlockDeviceMappings: &disk
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 100}
+  learner:
+    min_workers: 1
+    max_workers: 1
+    resources: {CPU: 0, GPU: 1}
+    labels: {ray.io/market-type: on-demand}
+    node_config:
+      InstanceType: g6.xlarge
+      ImageId: resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      BlockDeviceMappings: *disk
+  rollout:
+    min_workers: 0
+    max_workers: 16
+    resources: {CPU: 16}
+    labels: {ray.io/market-type: spot}
+    node_config:
+      InstanceType: c6i.4xlarge
+      ImageId: *ubuntu
+      InstanceMarketOptions: {MarketType: spot}
+      BlockDeviceMappings: *disk
+
+# Run `ray up` from the repository's root, after `ray get-auth-token --generate`.
+file_mounts:
+  ~/dist_pg: .
+  ~/.ray/auth_token: ~/.ray/auth_token
+rsync_exclude: [.git]
+rsync_filter: [.gitignore]
+
+# All are spelled out: Ray's defaults install a nightly build and open the dashboard to everyone.
+initialization_commands: []
+setup_commands: [bash ~/dist_pg/cluster/node.sh install]
+head_setup_commands: [~/dist_pg_venv/bin/pip install --quiet boto3]
+worker_setup_commands: []
+head_start_ray_commands: [ray stop, bash ~/dist_pg/cluster/node.sh head]
+worker_start_ray_commands: [ray stop, bash ~/dist_pg/cluster/node.sh worker]

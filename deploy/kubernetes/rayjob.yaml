@@ -1,0 +1,64 @@
+# One run on a cluster of its own. Needs KubeRay 1.6 or later, and mlflow.yaml.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: humanoid-1
+spec:
+  # After a failure KubeRay runs this again on a new cluster, and run.key picks the run up.
+  # A new run needs a new key.
+  entrypoint: >-
+    dist-pg train Humanoid-v5 --steps 10M --workers 8 --device cuda --set run.key=humanoid-1
+  backoffLimit: 3
+  shutdownAfterJobFinishes: true
+  runtimeEnvYAML: |
+    env_vars: {RAY_JOB_STOP_WAIT_TIME_S: "90"}
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    authOptions: {mode: token}
+    enableInTreeAutoscaling: true
+    headGroupSpec:
+      serviceType: ClusterIP
+      rayStartParams: {num-cpus: "0"}
+      template:
+        spec:
+          securityContext: {runAsNonRoot: true}
+          containers:
+            - name: ray-head
+              image: dist-pg:cpu
+              # Only the head talks to MLflow. Its credentials, if it needs any, go into this Secret.
+              env:
+                - {name: MLFLOW_TRACKING_URI, value: "http://mlflow:5000"}
+              envFrom:
+                - secretRef: {name: dist-pg-mlflow, optional: true}
+              resources:
+                limits: {cpu: "4", memory: 8Gi}
+    workerGroupSpecs:
+      - groupName: learner
+        replicas: 1
+        minReplicas: 1
+        maxReplicas: 1
+        labels: {ray.io/market-type: on-demand}
+        rayStartParams: {num-cpus: "0"}
+        template:
+          spec:
+            securityContext: {runAsNonRoot: true}
+            containers:
+              - name: ray-worker
+                image: dist-pg:cuda
+                resources:
+                  limits: {cpu: "4", memory: 16Gi, nvidia.com/gpu: "1"}
+      - groupName: rollout
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 16
+        labels: {ray.io/market-type: spot}
+        rayStartParams: {}
+        template:
+          spec:
+            # Add your spot pool's nodeSelector and tolerations here; they differ between clouds.
+            securityContext: {runAsNonRoot: true}
+            containers:
+              - name: ray-worker
+                image: dist-pg:cpu
+                resources:
+                  limits: {cpu: "8", memory: 8Gi}

@@ -1,0 +1,122 @@
+"""Ray's Jobs API, for a client that knows nothing but the dashboard's URL."""
+
+import logging
+import platform
+import shlex
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import ray
+import requests
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
+
+from dist_pg.distributed.connection import TOKEN_ADVICE, environment
+from dist_pg.errors import InputError, TrainingError
+
+_STOP_WAIT = "RAY_JOB_STOP_WAIT_TIME_S"
+_STOP_SECONDS = 90  # Ray's 3 s are too few to send the last checkpoint
+_POLL_SECONDS = 0.5
+_FOLLOW_SECONDS = 2.0
+_HELPER_SECONDS = 120
+
+
+class Jobs:
+    def __init__(self, address: str) -> None:
+        self.url = (address if "://" in address else f"http://{address}").rstrip("/")
+        if not self.url.startswith(("http://", "https://")):
+            raise InputError(f"--address takes the dashboard's URL, not {address}.")
+        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
+        logging.getLogger("ray._private.runtime_env.packaging").setLevel(logging.ERROR)
+        try:
+            requests.get(f"{self.url}/api/version", timeout=10)  # Ray's client has no timeout
+            # Ray lets this variable override the address that it is given.
+            with environment({"RAY_API_SERVER_ADDRESS": self.url}):
+                self._client = JobSubmissionClient(self.url)
+        except AuthenticationError:
+            raise InputError(f"The cluster at {self.url} {TOKEN_ADVICE}") from None
+        except (OSError, RuntimeError, ValueError, KeyError):
+            raise InputError(f"No Ray dashboard answers at {self.url}.") from None
+
+    def require_same_versions(self) -> None:
+        reply = self._client._do_request("GET", "/api/v0/cluster_metadata", timeout=30)
+        found = reply.json()["data"]
+        theirs = found["rayVersion"], found["pythonVersion"].rpartition(".")[0]
+        ours = ray.__version__, platform.python_version().rpartition(".")[0]
+        if theirs != ours:
+            raise InputError(
+                f"The cluster runs Ray {theirs[0]} on Python {theirs[1]}, and this machine Ray "
+                f"{ours[0]} on Python {ours[1]}. Use Python {theirs[1]} with pip install "
+                f"'ray[default]=={theirs[0]}' here, or rebuild the cluster with these versions."
+            )
+
+    def submit(
+        self, arguments: list[str], *, folder: Path, pip: list[str], variables: dict[str, str]
+    ) -> str:
+        """With no entrypoint resources the driver stays on the head, which is never spot."""
+        runtime_env: dict[str, Any] = {
+            "working_dir": str(folder),
+            "env_vars": {_STOP_WAIT: str(_STOP_SECONDS), **variables},
+            **({"pip": pip} if pip else {}),
+        }
+        entrypoint = shlex.join(["python", "-m", "dist_pg", *arguments])
+        return self._client.submit_job(entrypoint=entrypoint, runtime_env=runtime_env)
+
+    def ours(self) -> list[JobDetails]:
+        """The jobs that run dist_pg, however they were submitted. Newest first."""
+        found = [
+            job
+            for job in self._client.list_jobs()
+            if job.submission_id
+            and "dist_pg" in job.entrypoint.replace("-", "_")
+            and not (job.metadata or {}).get("helper")
+        ]
+        return sorted(found, key=lambda job: job.start_time or 0, reverse=True)
+
+    def details(self, job_id: str) -> JobDetails:
+        return self._client.get_job_info(job_id)
+
+    def has_ended(self, job_id: str) -> bool:
+        return self.details(job_id).status.is_terminal()
+
+    def log(self, job_id: str) -> str:
+        return self._client.get_job_logs(job_id)
+
+    def follow(self, job_id: str) -> Iterator[str]:
+        """The log's lines from its start until the job ends."""
+        seen, ended = 0, False
+        while not ended:
+            ended, text = self.has_ended(job_id), self.log(job_id)
+            whole = len(text) if ended else text.rfind("\n") + 1
+            yield from text[seen:whole].splitlines()
+            seen = max(seen, whole)
+            time.sleep(0 if ended else _FOLLOW_SECONDS)
+
+    def write_beside_driver(self, job_id: str, path: str, text: str) -> None:
+        """The dashboard cannot call into a job, but it can run a shell on the job's node."""
+        node = self.details(job_id).driver_node_id
+        helper = self._client.submit_job(
+            entrypoint=f"echo {shlex.quote(text)} > {shlex.quote(path)}",
+            entrypoint_label_selector={"ray.io/node-id": str(node)},
+            metadata={"helper": job_id},
+        )
+        self.wait(helper, _HELPER_SECONDS)
+        succeeded, output = self.details(helper).status == JobStatus.SUCCEEDED, self.log(helper)
+        self._client.delete_job(helper)
+        if not succeeded:
+            raise TrainingError(f"Could not reach job {job_id}: {output.strip()[-200:]}")
+
+    def allows_time_to_stop(self, job_id: str) -> bool:
+        return _STOP_WAIT in (self.details(job_id).runtime_env or {}).get("env_vars", {})
+
+    def stop(self, job_id: str) -> None:
+        self._client.stop_job(job_id)
+
+    def wait(self, job_id: str, seconds: float = 2 * _STOP_SECONDS) -> None:
+        deadline = time.monotonic() + seconds
+        while not self.has_ended(job_id):
+            if time.monotonic() > deadline:
+                raise TrainingError(f"Job {job_id} has not ended after {seconds:g} s.")
+            time.sleep(_POLL_SECONDS)

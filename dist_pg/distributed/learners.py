@@ -1,0 +1,159 @@
+"""Learners as Ray actors: on a GPU node that is not the driver's, or several in parallel."""
+
+import itertools
+import logging
+import os
+import socket
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+import ray
+import torch
+import torch.distributed
+from ray.exceptions import RayError, RayTaskError
+
+from dist_pg.batch import Batch, Snapshot, joined
+from dist_pg.config import Config
+from dist_pg.distributed.placement import NOT_SPOT
+from dist_pg.errors import InputError, LearnerLost, TrainingError
+from dist_pg.learning.base import BaseLearner, LearnerState
+from dist_pg.learning.learner import Learner, choose_device
+from dist_pg.learning.steps import Steps
+from dist_pg.learning.team import Team
+from dist_pg.policies.agent import Agent
+from dist_pg.spaces import Spaces
+
+_POLL_SECONDS = 0.5
+_POLLS_BEFORE_NOTICE = 40
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    spaces: Spaces
+    seed: int
+    guides: Sequence[Steps]
+
+
+class LearnerActor:
+    def listen(self, size: int) -> tuple[str, int]:
+        """Open the team's rendezvous, on this node's own address and no other."""
+        listener = socket.create_server((ray.util.get_node_ip_address(), 0))
+        host, port = listener.getsockname()
+        self._store = torch.distributed.TCPStore(
+            host, port, size, True, wait_for_workers=False, master_listen_fd=listener.detach()
+        )
+        return host, port
+
+    def start(
+        self,
+        config: Config,
+        blueprint: Blueprint,
+        state: LearnerState,
+        team: Team,
+        rendezvous: tuple[str, int] | None,
+    ) -> tuple[str, Snapshot]:
+        torch.set_num_threads(config.learner.threads)
+        device = choose_device(config.device if ray.get_gpu_ids() else "cpu")
+        if rendezvous:
+            self._join(team, rendezvous, "nccl" if device.type == "cuda" else "gloo")
+        agent = Agent(blueprint.spaces, config.policy, seed=0)
+        self._learner = Learner(agent, config, device, blueprint.seed, blueprint.guides, team)
+        self._learner.restore(state)
+        return device.type, self._learner.snapshot()
+
+    def update(self, config: Config, batches: list[Batch]) -> tuple[dict[str, float], Snapshot]:
+        self._learner.config = config
+        return self._learner.update(batches), self._learner.snapshot()
+
+    def state(self) -> LearnerState | None:
+        return self._learner.state()
+
+    def _join(self, team: Team, rendezvous: tuple[str, int], backend: str) -> None:
+        # Left alone, both back ends go by the host name, which often resolves to loopback.
+        for interface, addresses in psutil.net_if_addrs().items():
+            if any(each.address == ray.util.get_node_ip_address() for each in addresses):
+                os.environ.setdefault(f"{backend.upper()}_SOCKET_IFNAME", interface)
+        if team.rank:
+            self._store = torch.distributed.TCPStore(*rendezvous, team.size)
+        torch.distributed.init_process_group(
+            backend, store=self._store, rank=team.rank, world_size=team.size
+        )
+
+
+class LearnerGroup(BaseLearner):
+    def __init__(self, config: Config, blueprint: Blueprint, *, gpus: int) -> None:
+        self.config, self._blueprint = config, ray.put(blueprint)
+        # No CPU is reserved: workers that had taken them all would wait for this learner for ever.
+        options = {"num_cpus": 0, "num_gpus": gpus, "enable_task_events": False}
+        self._actor_class = ray.remote(LearnerActor).options(label_selector=NOT_SPOT, **options)
+        self._actors: list[Any] = []
+
+    def start(self, state: LearnerState, while_waiting: Callable[[], None]) -> None:
+        self.close()
+        self.env_steps, self.version = state.env_steps, state.version
+        size, shared_state = self.config.learners, ray.put(state)
+        self._actors = [self._actor_class.remote() for _ in range(size)]
+        _gather(
+            [actor.__ray_ready__.remote() for actor in self._actors], _announcing(while_waiting)
+        )
+        rendezvous = _gather([self._actors[0].listen.remote(size)]) if size > 1 else None
+        self.device_type, self._snapshot = _gather(
+            [
+                actor.start.remote(
+                    self.config, self._blueprint, shared_state, Team(rank, size), rendezvous
+                )
+                for rank, actor in enumerate(self._actors)
+            ]
+        )
+
+    def snapshot(self) -> Snapshot:
+        return self._snapshot
+
+    def update(self, batches: Sequence[Batch]) -> dict[str, float]:
+        shared = ray.put(joined(batches))
+        answers = [actor.update.remote(self.config, shared) for actor in self._actors]
+        metrics, self._snapshot = _gather(answers)
+        self.version += 1
+        self.env_steps += sum(batch.steps for batch in batches)
+        return metrics
+
+    def state(self) -> LearnerState | None:
+        try:
+            return _gather([self._actors[0].state.remote()]) if self._actors else None
+        except LearnerLost:
+            return None
+
+    def close(self) -> None:
+        while self._actors:
+            ray.kill(self._actors.pop())
+
+
+def _gather(answers: list[ray.ObjectRef], while_waiting: Callable[[], None] = lambda: None) -> Any:
+    """The first learner's answer, once all have answered. A dead one may leave the rest stuck."""
+    try:
+        pending = answers
+        while pending:
+            done, pending = ray.wait(pending, timeout=_POLL_SECONDS)
+            ray.get(done)
+            while_waiting()
+        return ray.get(answers[0])
+    except RayError as error:
+        if isinstance(error, RayTaskError) and isinstance(error.cause, TrainingError | InputError):
+            raise error.cause from None
+        cause = error.cause if isinstance(error, RayTaskError) else error
+        raise LearnerLost(f"{type(cause).__name__}: {str(cause).strip()[:300]}") from None
+
+
+def _announcing(while_waiting: Callable[[], None]) -> Callable[[], None]:
+    polls = itertools.count()
+
+    def poll() -> None:
+        if next(polls) == _POLLS_BEFORE_NOTICE:
+            log.info("Waiting for room for the learner on a node that is not spot.")
+        while_waiting()
+
+    return poll

@@ -1,0 +1,83 @@
+"""The cluster and deployment files against their schemas, and against this project's promises."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import kubernetes_validate
+import pytest
+import yaml
+from ray.autoscaler._private.util import prepare_config, validate_config
+
+from tests.support import ROOT
+
+
+def documents(name):
+    return list(yaml.safe_load_all((ROOT / name).read_text()))
+
+
+def pinned(package):
+    return re.search(f"^{package}==(.*)$", (ROOT / "constraints.txt").read_text(), re.M)[1]
+
+
+@pytest.mark.parametrize("name", ["aws", "gcp", "machines"])
+def test_launcher_files_pass_rays_validation_and_inherit_no_command(name):
+    [config] = documents(f"cluster/{name}.yaml")
+    filled = prepare_config(config)
+    validate_config(filled)
+    commands = [line for key, lines in filled.items() if key.endswith("commands") for line in lines]
+    assert all(re.search("node.sh|dist_pg_venv|^ray stop$", line) for line in commands), commands
+    with pytest.raises(Exception, match="max_wokers"):
+        validate_config(filled | {"max_wokers": 1})
+
+
+@pytest.mark.parametrize("name", ["aws", "gcp"])
+def test_spot_nodes_are_labelled_as_such_and_have_no_gpu(name):
+    kinds = documents(f"cluster/{name}.yaml")[0]["available_node_types"]
+    for kind in kinds.values():
+        is_spot = "spot" in str(kind["node_config"]).lower()
+        assert is_spot == (kind["labels"]["ray.io/market-type"] == "spot")
+        assert is_spot == (kind["resources"]["CPU"] > 0)
+    assert kinds["learner"]["resources"]["GPU"] == 1
+
+
+def test_the_node_script_parses():
+    assert subprocess.run(["bash", "-n", ROOT / "cluster/node.sh"]).returncode == 0
+
+
+def test_compose_fits_its_schema_and_opens_nothing_beyond_localhost():
+    check = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", "vendor.compose-spec"]
+    done = subprocess.run([*check, ROOT / "deploy/compose.yaml"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    for service in documents("deploy/compose.yaml")[0]["services"].values():
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
+        for name, value in service["environment"].items():
+            assert not re.search("PASSWORD|TOKEN", name) or re.fullmatch(r"\$\{\w+:\?.*\}", value)
+
+
+def validate_kubernetes(resource):
+    kubernetes_validate.validate(resource, kubernetes_validate.utils.latest_version(), strict=True)
+
+
+def test_mlflows_manifests_fit_kubernetes_schemas():
+    resources = documents("deploy/kubernetes/mlflow.yaml")
+    for resource in resources:
+        validate_kubernetes(resource)
+    with pytest.raises(kubernetes_validate.ValidationError):
+        validate_kubernetes(resources[0] | {"spec": {"prots": []}})
+
+
+def test_the_ray_manifests_hold_valid_pods_a_token_and_the_pinned_ray(command):
+    [cluster], [job] = (
+        documents(f"deploy/kubernetes/ray{kind}.yaml") for kind in ("cluster", "job")
+    )
+    spec = cluster["spec"]
+    assert job["spec"]["rayClusterSpec"] == spec
+    assert (spec["rayVersion"], spec["authOptions"]) == (pinned("ray"), {"mode": "token"})
+    for group in [spec["headGroupSpec"], *spec["workerGroupSpecs"]]:
+        validate_kubernetes(
+            {"apiVersion": "v1", "kind": "Pod", "metadata": {}, **group["template"]}
+        )
+    _, _, *arguments = shlex.split(job["spec"]["entrypoint"])
+    assert command("config", *arguments, "--json").json["run"]["key"] == job["metadata"]["name"]

@@ -1,0 +1,138 @@
+"""A cluster of a head and two nodes that claim a GPU each, one of them spot. Two CPUs in all."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import ray
+import requests
+from ray.cluster_utils import Cluster
+from ray.job_submission import JobSubmissionClient
+
+import dist_pg
+from dist_pg.distributed import connection
+from dist_pg.distributed.learners import LearnerGroup
+from dist_pg.runs import store
+from tests.servers import free_port
+from tests.support import DIST_PG, SMALL, flags, toy, train, wait_until
+
+SLEEPY = {"env_kwargs.seconds": 0.01, "workers": 8, "steps": "1G"}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    with connection.sealed(tmp_path_factory.mktemp("home")), connection.environment({"PATH": path}):
+        made = Cluster()
+        ports = {"dashboard_port": free_port(), "dashboard_agent_listen_port": free_port()}
+        made.add_node(num_cpus=0, include_dashboard=True, **ports)
+        made.url = f"http://127.0.0.1:{ports['dashboard_port']}"
+        made.add_node(num_cpus=1, num_gpus=4, labels={"ray.io/market-type": "spot"}, wait=False)
+        made.steady = made.add_node(num_cpus=1, num_gpus=1)
+        yield made
+        made.shutdown()
+
+
+def test_the_learner_goes_to_the_gpu_node_that_is_not_spot(cluster, monkeypatch):
+    update, nodes = LearnerGroup.update, set()
+
+    def note_node(group, batches):
+        ask = group._actors[0].__ray_call__.remote(
+            lambda _: ray.get_runtime_context().get_node_id()
+        )
+        nodes.add(ray.get(ask))
+        return update(group, batches)
+
+    monkeypatch.setattr(LearnerGroup, "update", note_node)
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+    Path("local_env.py").write_text(
+        "import gymnasium\ngymnasium.register('Local-v0', entry_point='tests.toys:Counting')"
+    )
+    assert train("local_env:Local-v0", workers=1, device="auto", steps=128).status == "FINISHED"
+    assert nodes == {cluster.steady.node_id}
+    with pytest.raises(dist_pg.InputError, match="Ray has 1 GPUs on nodes that are not spot"):
+        train("Noise", workers=1, device="cuda", learners=2)
+
+
+def test_two_jobs_of_eight_workers_share_two_cpus(cluster, command, mlflow_url):
+    """The first is submitted by dist-pg and the second by Ray alone."""
+    address, tracking = ("--address", cluster.url), ("--tracking-uri", mlflow_url)
+
+    def status(run):
+        return command("status", run, *address, "--json").json
+
+    arguments = [toy("Sleepy"), *flags(SMALL | SLEEPY), *tracking]
+    first = command("submit", *arguments, *address, "--no-wait", "--json")
+    assert first.json["run_id"] in first.err
+    first = first.json["run_id"]
+    entrypoint = " ".join(["dist-pg", "train", *arguments])
+    second = JobSubmissionClient(cluster.url).submit_job(entrypoint=entrypoint)
+
+    wait_until(lambda: "2 of 8 workers have room" in command("logs", first, *address).out)
+    assert (status(first)["workers"], status(first)["workers_wanted"]) == (2, 8)
+    assert command("scale", first, 1, *address).status == 0
+    wait_until(lambda: status(second)["env_steps"] > 0)
+    assert status(second)["workers"] == 1
+    assert command("stop", first, *address, "--json").json["status"] == "KILLED"
+    wait_until(lambda: status(second)["workers"] == 2)
+    stopped = command("stop", status(second)["run_id"], *address, "--json").json
+
+    listed = command("status", *address, "--json").json["runs"]
+    assert {run["run_id"]: run["status"] for run in listed} == dict.fromkeys(
+        [first, stopped["run_id"]], "KILLED"
+    )
+    client = store.connect(mlflow_url)
+    assert [client.get_run(run["run_id"]).info.status for run in listed] == ["KILLED"] * 2
+
+
+def test_a_job_with_no_mlflow_server_anywhere_is_refused(cluster, command):
+    done = command("submit", "CartPole-v1", "--address", cluster.url, "--no-wait")
+    assert done.status == 2
+    assert "no use to a cluster" in done.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--tracking-uri", "sqlite:///mine.db"], "no use to a cluster"),
+        (["--tracking-uri", "http://me:hunter2@127.0.0.1:9"], "holds a password"),
+        (["--set", "cluster.env_vars.AWS_SECRET_ACCESS_KEY=hunter2"], "AWS_SECRET_ACCESS_KEY"),
+        (["--set", "gama=1"], "gamma"),
+        (["--address", "http://127.0.0.1:9"], "No Ray dashboard answers"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_a_job_is_made(cluster, command, arguments, message):
+    jobs = len(JobSubmissionClient(cluster.url).list_jobs())
+    done = command("submit", "CartPole-v1", "--address", cluster.url, *arguments)
+    assert (done.status, done.err.count("\n")) == (2, 1)
+    assert message in done.err
+    assert "hunter2" not in done.err
+    assert len(JobSubmissionClient(cluster.url).list_jobs()) == jobs
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fake"),
+    [(ray, "__version__", "2.99.0"), (platform, "python_version", lambda: "3.99.0")],
+)
+def test_another_version_gets_both_sides_and_the_fix(
+    cluster, command, monkeypatch, owner, name, fake
+):
+    real = ray.__version__
+    monkeypatch.setattr(owner, name, fake)
+    done = command("submit", "CartPole-v1", "--address", cluster.url)
+    assert done.status == 2
+    assert all(text in done.err for text in (f"runs Ray {real}", ".99", f"ray[default]=={real}"))
+
+
+def test_a_missing_token_is_named(cluster, tmp_path):
+    assert requests.get(f"{cluster.url}/api/jobs/").status_code == 401
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("RAY_AUTH")}
+    arguments = [*DIST_PG, "status", "--address", cluster.url]
+    done = subprocess.run(
+        arguments, env=plain | {"HOME": str(tmp_path)}, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
+    assert "RAY_AUTH_TOKEN" in done.stderr

@@ -1,0 +1,47 @@
+import dataclasses
+from contextlib import closing
+
+import pytest
+import ray
+import torch
+
+from dist_pg.distributed.learners import Blueprint, LearnerGroup
+from tests.support import assignment, metrics, parts, train
+
+pytestmark = pytest.mark.usefixtures("connection")
+
+
+def test_two_learners_give_the_same_update_as_one():
+    cases = [{}, {"policy": {"memory": 3}}, {"update": "adam"}]
+    blueprint = Blueprint(assignment("Ragged", env_kwargs={"continuous": True}).task.spaces, 0, [])
+    for case in cases:
+        settings = {"env_kwargs": {"continuous": True}, "workers": 1, "learners": 2, **case}
+        alone, sampler = parts("Ragged", **settings, **{"learner.minibatch": 15})
+        with closing(LearnerGroup(alone.config, blueprint, gpus=0)) as group:
+            start = alone.state()
+            group.start(start, lambda: None)
+            for _ in range(3):
+                batch = sampler.sample(alone.snapshot(), 16).batch
+                assert group.update([batch]) == pytest.approx(alone.update([batch]), abs=1e-4)
+            states = (dataclasses.asdict(learner.state()) for learner in (group, alone))
+            torch.testing.assert_close(*states, rtol=0, atol=1e-5)
+            name = "agent.actor.mlp.weight.0"
+            assert (alone.state().tensors[name] - start.tensors[name]).abs().max() > 1e-3
+
+
+def test_a_lost_learner_comes_back_from_its_last_checkpoint(monkeypatch, capfd):
+    update, state, seen = LearnerGroup.update, LearnerGroup.state, []
+
+    def kill_once(group, batches):
+        seen.append(group.version)
+        if seen == [0, 1, 2, 3, 4, 5]:
+            ray.kill(group._actors[1])
+        return update(group, batches)
+
+    monkeypatch.setattr(LearnerGroup, "update", kill_once)
+    monkeypatch.setattr(LearnerGroup, "state", lambda g: None if g.version in (4, 5) else state(g))
+    result = train("Noise", workers=1, learners=2, steps=64 * 8, run={"checkpoint_every": 0})
+    assert (result.status, result.updates, result.worker_restarts) == ("FINISHED", 8, 0)
+    assert [row["step"] // 64 for row in metrics(result.run_dir)] == [1, 2, 3, 4, 5, 4, 5, 6, 7, 8]
+    assert min(row["lag/mean"] for row in metrics(result.run_dir)) >= 0
+    assert "going back to step 192" in capfd.readouterr().err
