@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -18,11 +19,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command(cls=options.ListsSettings)(training.train)
-for command in (training.config, training.resume, using.evaluate, using.ui):
-    app.command()(command)
-for command in (training.submit, operating.status, operating.logs, operating.scale, operating.stop):
-    app.command()(command)
-for command in (data.collect, data.imitate, data.ope, data.study):
+_COMMANDS: list[Callable[..., None]] = [
+    *(training.config, training.resume, using.evaluate, using.ui),
+    *(training.submit, operating.status, operating.logs, operating.scale, operating.stop),
+    *(data.collect, data.imitate, data.ope, data.study),
+]
+for command in _COMMANDS:
     app.command()(command)
 
 

@@ -6,8 +6,3 @@ import os
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 # Under `uv run`, Ray would upload the current folder and start every worker through uv.
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
-
-
-def in_job() -> bool:
-    """Whether this process was started by Ray's Jobs API."""
-    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ

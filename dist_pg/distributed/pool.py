@@ -61,7 +61,7 @@ class WorkerPool:
         self._while_waiting = while_waiting
         needs = {"num_cpus": cluster.cpus_per_worker, "memory": cluster.memory_per_worker}
         # Ray's own restart would rerun the constructor, and with it the same random streams.
-        options = {"max_restarts": 0, "enable_task_events": False}
+        options: dict[str, Any] = {"max_restarts": 0, "enable_task_events": False}
         options |= {"num_cpus": 0} if connection.embedded else needs
         self._actor_class = ray.remote(RolloutWorker).options(**options)
         self._numbers = itertools.count()

@@ -70,8 +70,7 @@ class BatchedMujocoEnvs:
         return Step(observation, reward, terminated, truncated, finals)
 
     def observe(self, dtype: type = np.float32) -> np.ndarray:
-        parts = [part.reshape(len(part), -1) for part in self._rules.observed()]
-        return np.concatenate(parts, axis=1, dtype=dtype)
+        return np.concatenate(self._rules.observed(), axis=1, dtype=dtype)
 
     def close(self) -> None:
         """The simulations hold nothing but memory."""

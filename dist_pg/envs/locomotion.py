@@ -27,7 +27,7 @@ class Locomotion(ABC):
 
     @abstractmethod
     def observed(self) -> list[np.ndarray]:
-        """The observation's parts, each `[B, ...]`."""
+        """The observation's parts, each `[B, features]`."""
 
     def position(self) -> np.ndarray:
         """How far forward each body is."""
@@ -53,7 +53,7 @@ class Walker2d(Locomotion):
     entry_point = "gymnasium.envs.mujoco.walker2d_v5:Walker2dEnv"
 
     def observed(self) -> list[np.ndarray]:
-        return [self.visible_qpos, self.qvel.clip(-10, 10)]
+        return [self.visible_qpos, np.minimum(np.maximum(self.qvel, -10), 10)]
 
     def healthy(self) -> np.ndarray:
         upright = _inside(self.qpos[:, 2], self.options.healthy_angle_range)
@@ -81,7 +81,7 @@ class Ant(Locomotion):
     def observed(self) -> list[np.ndarray]:
         parts = [self.visible_qpos, self.qvel]
         if self.options.include_cfrc_ext_in_observation:
-            parts.append(self._clipped_forces()[:, 1:])
+            parts.append(_without_world(self._clipped_forces()))
         return parts
 
     def position(self) -> np.ndarray:
@@ -110,10 +110,10 @@ class Humanoid(Locomotion):
         self._body_x = physics.bind("xipos")[:, :, 0]
         self._mass_share = physics.model.body_mass / mujoco.mj_getTotalmass(physics.model)
         optional = [
-            (options.include_cinert_in_observation, physics.bind("cinert")[:, 1:]),
-            (options.include_cvel_in_observation, physics.bind("cvel")[:, 1:]),
+            (options.include_cinert_in_observation, _without_world(physics.bind("cinert"))),
+            (options.include_cvel_in_observation, _without_world(physics.bind("cvel"))),
             (options.include_qfrc_actuator_in_observation, physics.bind("qfrc_actuator")[:, 6:]),
-            (options.include_cfrc_ext_in_observation, self.contact_forces[:, 1:]),
+            (options.include_cfrc_ext_in_observation, _without_world(self.contact_forces)),
         ]
         self._live_parts = [self.visible_qpos, self.qvel, *(part for on, part in optional if on)]
 
@@ -130,6 +130,11 @@ class Humanoid(Locomotion):
         impact = self.options.contact_cost_weight * np.square(self.contact_forces).sum((1, 2))
         effort = super().cost(action.astype(np.float64))
         return effort + impact.clip(*self.options.contact_cost_range)
+
+
+def _without_world(by_body: np.ndarray) -> np.ndarray:
+    """A flat view, which follows the array."""
+    return by_body.reshape(len(by_body), -1, copy=False)[:, by_body.shape[2] :]
 
 
 def _inside(value: np.ndarray, bounds: tuple[float, float]) -> np.ndarray:

@@ -15,7 +15,7 @@ from dist_pg.launch.steering import Steering
 from dist_pg.learning.base import LearnerState
 from dist_pg.progress import advice, display
 from dist_pg.progress.meter import Meter, Totals
-from dist_pg.runs import checkpoints, store
+from dist_pg.runs import checkpoints, home, store
 from dist_pg.runs.checkpoints import Checkpoint
 from dist_pg.runs.folder import Record, RunFolder, Status
 from dist_pg.runs.tracker import Tracker
@@ -98,6 +98,8 @@ class Attempt:
             tracker.start()
         if store.is_required():
             self._await_tracker()
+        elif home.in_job() and not tracker.is_shared:
+            log.warning("With no MLflow server, this job's results stay on this node alone.")
         log.info("%s", parts.summary(steering.learner.device_type))
         advice.before_training(parts.config)
         return source
@@ -165,9 +167,11 @@ class Attempt:
         self._saved_at = time.monotonic()
 
     def _finish(self, status: Status) -> Result:
-        self._folder.write_record(self._record.model_copy(update={"status": status}))
-        self._steering.report(status)
-        self._tracker.finish(status)
+        try:
+            self._steering.report(status)
+            self._folder.write_record(self._record.model_copy(update={"status": status}))
+        finally:  # MLflow learns of the end even if the disk is what failed
+            self._tracker.finish(status)
         self._steering.report(status)  # again, if the run id came only now
         learner, totals = self._steering.learner, self._meter.totals
         return Result(

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -21,8 +20,8 @@ from dist_pg.learning.steps import Steps
 from dist_pg.policies.agent import Agent
 from dist_pg.progress import display
 from dist_pg.progress.meter import Totals
-from dist_pg.runs import checkpoints, datasets, lookup, store
-from dist_pg.runs.folder import RUNS, Record, RunFolder, Status, require_unused
+from dist_pg.runs import checkpoints, datasets, home, lookup, store
+from dist_pg.runs.folder import Record, RunFolder, Status, require_unused
 from dist_pg.runs.tracker import Tracker
 from dist_pg.sampling.recording import record
 from dist_pg.sampling.seeds import Seeds
@@ -54,7 +53,7 @@ def collect(
 ) -> Collection:
     folder = lookup.find(run, tracking_uri)
     name = run if lookup.is_run_id(run) else folder.path.name
-    path = Path(out).expanduser() if out else RUNS / "datasets" / f"{name}-v{seed}"
+    path = home.place(out) if out else home.runs_folder() / "datasets" / f"{name}-v{seed}"
     require_unused(path)
     checkpoint = checkpoints.read_newest(folder)
     task, snapshot = task_of(checkpoint, folder), checkpoint.agent().actor.snapshot(0)
@@ -92,7 +91,7 @@ def imitate(
     device, seeds = choose_device(config.device), Seeds(config.seed, attempt=0)
     steps = Steps.from_episodes(dataset.episodes, task.spaces, config.policy.memory, device)
 
-    folder = RunFolder.create(Path(out).expanduser() if out else None, config.env)
+    folder = RunFolder.create(home.place(out) if out else None, config.env)
     run = Record(tracking_uri=store.without_password(uri), module_folders=list(task.folders))
     tracker = Tracker(folder, uri, config, 0, machine.versions() | {"cloned_from": name})
     status: Status = "FAILED"

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from dist_pg.config import validate
 from dist_pg.errors import InputError, TrainingError
-from dist_pg.runs import lookup
-from dist_pg.runs.folder import RUNS, Request, RunFolder
+from dist_pg.runs import home, lookup
+from dist_pg.runs.folder import Request, RunFolder
 from dist_pg.runs.live import LOG_PREFIX, Live
 from dist_pg.runs.remote import RemoteRun
 
@@ -147,7 +147,10 @@ def find(run: str, *, address: str | None, tracking_uri: str | None) -> Handle:
 def everything(address: str | None) -> list[Handle]:
     if url := address or dashboard_from_environment():
         return [*_jobs(url)]
-    return [InFolder(RunFolder(record.parent)) for record in sorted(RUNS.glob("*/run.json"))]
+    return [
+        InFolder(RunFolder(record.parent))
+        for record in sorted(home.runs_folder().glob("*/run.json"))
+    ]
 
 
 def dashboard_from_environment() -> str | None:

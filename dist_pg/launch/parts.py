@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from dist_pg.config import Config
-from dist_pg.distributed import bundle, in_job
+from dist_pg.distributed import bundle
 from dist_pg.envs import backends
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError
@@ -17,7 +17,7 @@ from dist_pg.launch import machine
 from dist_pg.learning.learner import Learner, choose_device
 from dist_pg.learning.steps import Steps
 from dist_pg.policies.agent import Agent
-from dist_pg.runs import datasets
+from dist_pg.runs import datasets, home
 from dist_pg.runs.checkpoints import Checkpoint
 from dist_pg.sampling.sampler import Assignment
 from dist_pg.sampling.seeds import Seeds
@@ -61,7 +61,7 @@ class Parts:
         from dist_pg.distributed.pool import WorkerPool
 
         config, task, shipped = self.config, self.assignment.task, None
-        if self.on_cluster and task.module_folder and not in_job():
+        if self.on_cluster and task.module_folder and not home.in_job():
             shipped = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             bundle.stage(task.module_folder, config.cluster.include, shipped)
         gpus = torch.cuda.device_count() if config.learners > 1 else 0

@@ -8,11 +8,12 @@ import time
 from typing import TYPE_CHECKING
 
 from dist_pg.config import Config
-from dist_pg.distributed import autoscale, in_job
+from dist_pg.distributed import autoscale
 from dist_pg.errors import TrainingError
 from dist_pg.learning.base import BaseLearner
 from dist_pg.progress import advice
 from dist_pg.progress.meter import Meter
+from dist_pg.runs import home
 from dist_pg.runs.folder import RunFolder, Status
 from dist_pg.runs.live import LOG_PREFIX, Live
 from dist_pg.runs.tracker import Tracker
@@ -90,7 +91,7 @@ class Steering:
             mlflow_url=tracker.url,
         )
         self._folder.write_live(tracker.live)
-        if in_job():  # the log is all that the dashboard can show a client
+        if home.in_job():  # the log is all that the dashboard can show a client
             print(f"{LOG_PREFIX}{tracker.live.model_dump_json()}", file=sys.stderr, flush=True)
 
     def _autoscale(self, learner_waiting: float, workers_waiting: float) -> None:

@@ -15,7 +15,7 @@ from dist_pg.errors import InputError
 from dist_pg.launch.settings import resolve
 from dist_pg.progress import display
 from dist_pg.progress.meter import Totals
-from dist_pg.runs import lookup, store
+from dist_pg.runs import home, lookup, store
 from dist_pg.runs.folder import Record, RunFolder, require_unused
 from dist_pg.runs.live import STALE_SECONDS
 from dist_pg.runs.remote import RemoteRun
@@ -55,7 +55,7 @@ def start(
     tracking_uri: str | None,
 ) -> "Result":
     config, task = resolve(target, settings)
-    uri, path = store.choose_uri(tracking_uri), None if out is None else Path(out).expanduser()
+    uri, path = store.choose_uri(tracking_uri), None if out is None else home.place(out)
     earlier = lookup.by_key(config.run.key, config.run.experiment, uri) if config.run.key else None
     if earlier and earlier.checkpoints:
         return _pick_up(earlier, config, task, path, uri)

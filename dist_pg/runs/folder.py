@@ -15,10 +15,10 @@ from pydantic import BaseModel, ValidationError
 from dist_pg import yaml_text
 from dist_pg.config import Config
 from dist_pg.errors import InputError
+from dist_pg.runs import home
 from dist_pg.runs.files import write_atomically
 from dist_pg.runs.live import Live
 
-RUNS = Path("runs")
 FORMAT = 1
 _LOCK_SECONDS = 0.5  # `is_owned` holds the lock for a moment
 
@@ -63,8 +63,8 @@ class RunFolder:
         if out is not None:
             require_unused(out)
         name = re.sub(r"[^\w.-]+", "-", env.rpartition(":")[2]) + time.strftime("-%Y%m%d-%H%M%S")
-        numbered = (RUNS / f"{name}-{number}" for number in itertools.count(2))
-        for path in [out] if out else itertools.chain([RUNS / name], numbered):
+        numbered = (home.runs_folder() / f"{name}-{number}" for number in itertools.count(2))
+        for path in [out] if out else itertools.chain([home.runs_folder() / name], numbered):
             folder = cls(path)
             try:
                 folder.path.mkdir(parents=True, exist_ok=True)

@@ -77,7 +77,8 @@ class RemoteRun:
     def download(self, folder: Path) -> None:
         """Fill a run's folder with the record and the checkpoints."""
         self.client.download_artifacts(self.id, "run.json", str(folder))
+        (folder / "checkpoints").mkdir(exist_ok=True)
         for slot, name in self.checkpoints.items():
             artifact = f"checkpoints/{Path(slot).name}"
             copy = Path(self.client.download_artifacts(self.id, artifact, str(folder)))
-            copy.replace(copy.with_name(Path(name).name))
+            copy.replace(folder / "checkpoints" / Path(name).name)

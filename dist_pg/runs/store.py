@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 from filelock import FileLock
 
 from dist_pg.errors import InputError
-from dist_pg.runs.folder import RUNS
+from dist_pg.runs import home
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -42,7 +42,7 @@ ENVIRONMENT = {
 def choose_uri(given: str | None) -> str:
     """The flag, else `MLFLOW_TRACKING_URI`, else a SQLite file under `runs/`."""
     uri = given or os.environ.get("MLFLOW_TRACKING_URI") or os.environ.get(JOB_FALLBACK)
-    uri = uri or sqlite_uri(RUNS / "mlflow.db")
+    uri = uri or sqlite_uri(home.runs_folder() / "mlflow.db")
     if is_required() and not is_shared(uri):
         raise InputError(f"The default tracking URI, a local SQLite file, {NO_USE_TO_A_JOB}")
     if uri.lower() == NONE:
@@ -110,8 +110,12 @@ def experiment_id(client: "MlflowClient", uri: str, name: str) -> str:
         if experiment := client.get_experiment_by_name(name):
             return experiment.experiment_id
         # MLflow's default for a database is ./mlruns, in whatever folder is current.
-        home = (sqlite_file(uri) or RUNS / "mlflow.db").resolve().with_name("mlflow-artifacts")
-        return client.create_experiment(name, None if is_shared(uri) else home.as_uri())
+        artifacts = (
+            (sqlite_file(uri) or home.runs_folder() / "mlflow.db")
+            .resolve()
+            .with_name("mlflow-artifacts")
+        )
+        return client.create_experiment(name, None if is_shared(uri) else artifacts.as_uri())
 
 
 def _exclusively(uri: str) -> AbstractContextManager[object]:

@@ -66,6 +66,10 @@ class Tracker:
     def is_local(self) -> bool:
         return store.sqlite_file(self._uri) is not None
 
+    @property
+    def is_shared(self) -> bool:
+        return store.is_shared(self._uri)
+
     def start(self) -> None:
         if self._uri != store.NONE and self._thread.ident is None:
             self._thread.start()
@@ -174,7 +178,6 @@ class Tracker:
         for file in (self._folder.config_file, self._folder.record_file):
             client.log_artifact(run.id, str(file))
         self._experiment_id, self.opened = run.run.info.experiment_id, True
-        self._uploaded = [*run.checkpoints.values()][-1] if run.checkpoints else ""
         self._note_progress()
 
     def _unsent_checkpoint(self) -> tuple[str, bytes] | None:

@@ -21,7 +21,8 @@ def record(
     with task.make() as env:
         for number in range(episodes):
             observation, _ = env.reset(seed=None if number else seed)
-            observations, outputs, samples, rewards = [np.array(observation)], [], [], []
+            observations, outputs, samples = [np.array(observation)], [], []
+            rewards: list[float] = []
             memory = np.zeros((1, config.policy.memory), np.float32)
             terminated = truncated = False
             while not (terminated or truncated or len(rewards) >= limit):

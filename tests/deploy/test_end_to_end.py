@@ -58,7 +58,8 @@ def start_service(host, name):
 def start_postgres(host, binaries):
     host.write("password", GIVEN["POSTGRES_PASSWORD"])
     host.shell(
-        "install -d -o postgres data && setpriv --reuid postgres --regid postgres --clear-groups sh -ec '"
+        "install -d -o postgres data; "
+        "setpriv --reuid postgres --regid postgres --clear-groups sh -ec '"
         f"{binaries}/initdb -D data -U mlflow --pwfile=password --auth-host=scram-sha-256 "
         "--auth-local=trust --no-sync; echo host all all all scram-sha-256 >> data/pg_hba.conf; "
         f'{binaries}/pg_ctl -D data -l data/log -o "-h 0.0.0.0 -k {hosts.HOME}/data" start; '

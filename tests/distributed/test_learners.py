@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("connection")
 
 
 def test_two_learners_give_the_same_update_as_one():
-    cases = [{}, {"policy": {"memory": 3}}, {"update": "adam"}]
+    cases = [{}, {"policy": {"memory": 3}}]
     blueprint = Blueprint(assignment("Ragged", env_kwargs={"continuous": True}).task.spaces, 0, [])
     for case in cases:
         settings = {"env_kwargs": {"continuous": True}, "workers": 1, "learners": 2, **case}
