@@ -1,0 +1,25 @@
+import re
+
+import pytest
+
+from dist_pg import config
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_settings_page_has_the_codes_own_table():
+    rows = [
+        f"| `{name}` | {default and f'`{default}`'} | {text} |\n"
+        for name, default, text in config.describe()
+    ]
+    assert (ROOT / "docs/settings.md").read_text().endswith("|---|\n" + "".join(rows))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_settings_exist(page):
+    text = page.read_text()
+    links = re.findall(r"\]\((?!http)([^)#]+)", text)
+    assert [link for link in links if not (page.parent / link).exists()] == []
+    named = set(re.findall(r"`((?:sampling|learner|guide|cluster|run)\.[a-z_]+)[`:=]", text))
+    assert named - {"run.json"} <= {name for name, _ in config.fields()}
