@@ -143,6 +143,9 @@ class LearnerConfig(Group):
     kl_budget: Real = Field(0.02, gt=0, description="`natural`, `trpo`: the KL of one update.")
     cg_iterations: Count = Field(10, ge=1, description="Conjugate-gradient iterations.")
     cg_damping: Real = Field(0.1, ge=0, description="Added to the Fisher matrix's diagonal.")
+    timeout: Real = Field(
+        600.0, gt=0, description="Seconds before a silent learner actor is replaced."
+    )
     threads: Count = Field(1, ge=1, le=1024, description="The learner's CPU threads.")
 
 
@@ -302,23 +305,24 @@ class Config(Group):
         return self.parallel_envs * self.fragment / self.sampling.fresh_steps
 
     @property
-    def default_max_lag(self) -> int:
-        """The age at which a batch that came on time leaves the window anyway."""
-        in_flight = math.ceil(QUEUE_DEPTH * self.updates_per_round) + 1 if self.workers else 0
-        return self.lag + in_flight + self.learner.window - 1
+    def transit_lag(self) -> int:
+        """The most that a batch which comes on time has aged when it reaches the learner."""
+        updates = self.updates_per_round
+        if self.sampling.whole_episodes:  # one batch of long episodes can fill an update
+            updates = max(updates, self.worker_count)
+        return self.lag + (math.ceil(QUEUE_DEPTH * updates) + 1 if self.workers else 0)
 
     @property
     def lag_bound(self) -> int:
-        return self.default_max_lag if self.max_lag is None else self.max_lag
+        """By default, the age at which such a batch leaves the window anyway."""
+        return self.transit_lag + self.learner.window - 1 if self.max_lag is None else self.max_lag
 
     def resolved(self) -> dict[str, Any]:
         """Every setting as plain data, with the derived default filled in."""
         return self.model_dump() | {"max_lag": self.lag_bound}
 
     def changed(self, **settings: Any) -> "Config":
-        """A copy with other top-level settings; a default `max_lag` follows them."""
-        max_lag = None if self.max_lag == self.default_max_lag else self.max_lag
-        return validate(self.model_dump() | {"max_lag": max_lag} | settings)
+        return validate(self.model_dump() | settings)
 
 
 def fields(group: type[Group] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:

@@ -177,8 +177,13 @@ class Faulty(Noise):
 
 @toy("Broken")
 class Broken(Toy):
+    def __init__(self, at=1):
+        self.at = at
+
     def act(self, action):
-        raise ZeroDivisionError("the gearbox is missing")
+        if self.age == self.at:
+            raise ZeroDivisionError("the gearbox is missing")
+        return 0.0, False
 
 
 @toy("Sleepy", max_episode_steps=20)

@@ -36,7 +36,13 @@ class Connection:
 
 def has_cluster() -> bool:
     """Whether `connect` will join a Ray that is already there."""
-    return ray.is_initialized() or (os.environ.get("RAY_ADDRESS") or "local") != "local"
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    if "://" in address and not ray.is_initialized():
+        raise InputError(
+            f"RAY_ADDRESS is {address}, which is no address for a driver. "
+            "Use `dist-pg submit`, or unset it to train on this machine."
+        )
+    return ray.is_initialized() or address != "local"
 
 
 @contextmanager
@@ -105,11 +111,6 @@ def environment(variables: dict[str, str]) -> Iterator[None]:
 
 
 def _join(address: str, working_dir: Path | None) -> None:
-    if "://" in address:
-        raise InputError(
-            f"RAY_ADDRESS is {address}, which is no address for a driver. "
-            "Use `dist-pg submit`, or unset it to train on this machine."
-        )
     try:
         host, _, port = address.rpartition(":")
         if port.isdigit():  # ray.init would try for minutes

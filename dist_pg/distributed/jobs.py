@@ -18,9 +18,23 @@ from dist_pg.errors import InputError, TrainingError
 
 _STOP_WAIT = "RAY_JOB_STOP_WAIT_TIME_S"
 _STOP_SECONDS = 90  # Ray's 3 s are too few to send the last checkpoint
+_TRIES = 10
+_REQUEST_SECONDS = 120
 _POLL_SECONDS = 0.5
 _FOLLOW_SECONDS = 2.0
 _HELPER_SECONDS = 120
+
+
+class _PatientClient(JobSubmissionClient):
+    """Ray's own has no timeout, and gives up at the first blink of a forwarded port."""
+
+    def _do_request(self, method: str, endpoint: str, **options: Any) -> requests.Response:  # type: ignore[override]
+        for tries_left in reversed(range(_TRIES if method == "GET" else 1)):
+            try:
+                return super()._do_request(method, endpoint, timeout=_REQUEST_SECONDS, **options)
+            except requests.RequestException:
+                time.sleep(_FOLLOW_SECONDS if tries_left else 0)
+        raise TrainingError(f"The dashboard at {self._address} stopped answering. Its jobs go on.")
 
 
 class Jobs:
@@ -31,17 +45,17 @@ class Jobs:
         logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
         logging.getLogger("ray._private.runtime_env.packaging").setLevel(logging.ERROR)
         try:
-            requests.get(f"{self.url}/api/version", timeout=10)  # Ray's client has no timeout
+            requests.get(f"{self.url}/api/version", timeout=10)  # a wrong address fails at once
             # Ray lets this variable override the address that it is given.
             with environment({"RAY_API_SERVER_ADDRESS": self.url}):
-                self._client = JobSubmissionClient(self.url)
+                self._client = _PatientClient(self.url)
         except AuthenticationError:
             raise InputError(f"The cluster at {self.url} {TOKEN_ADVICE}") from None
         except (OSError, RuntimeError, ValueError, KeyError):
             raise InputError(f"No Ray dashboard answers at {self.url}.") from None
 
     def require_same_versions(self) -> None:
-        reply = self._client._do_request("GET", "/api/v0/cluster_metadata", timeout=30)
+        reply = self._client._do_request("GET", "/api/v0/cluster_metadata")
         found = reply.json()["data"]
         theirs = found["rayVersion"], found["pythonVersion"].rpartition(".")[0]
         ours = ray.__version__, platform.python_version().rpartition(".")[0]

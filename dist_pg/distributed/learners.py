@@ -4,6 +4,7 @@ import itertools
 import logging
 import os
 import socket
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -95,20 +96,19 @@ class LearnerGroup(BaseLearner):
     def start(self, state: LearnerState, while_waiting: Callable[[], None]) -> None:
         self.close()
         self.env_steps, self.version = state.env_steps, state.version
-        size, shared_state = self.config.learners, ray.put(state)
-        self._actors = [self._actor_class.remote() for _ in range(size)]
-        _gather(
-            [actor.__ray_ready__.remote() for actor in self._actors], _announcing(while_waiting)
-        )
-        rendezvous = _gather([self._actors[0].listen.remote(size)]) if size > 1 else None
-        self.device_type, self._snapshot = _gather(
-            [
-                actor.start.remote(
-                    self.config, self._blueprint, shared_state, Team(rank, size), rendezvous
-                )
-                for rank, actor in enumerate(self._actors)
+        self._actors = [self._actor_class.remote() for _ in range(self.config.learners)]
+        try:
+            self._await_room(while_waiting)
+            size, shared = self.config.learners, (self.config, self._blueprint, ray.put(state))
+            rendezvous = self._ask([self._actors[0].listen.remote(size)]) if size > 1 else None
+            ranked = enumerate(self._actors)
+            answers = [
+                each.start.remote(*shared, Team(rank, size), rendezvous) for rank, each in ranked
             ]
-        )
+            self.device_type, self._snapshot = self._ask(answers)
+        except BaseException:
+            self.close()
+            raise
 
     def snapshot(self) -> Snapshot:
         return self._snapshot
@@ -116,14 +116,14 @@ class LearnerGroup(BaseLearner):
     def update(self, batches: Sequence[Batch]) -> dict[str, float]:
         shared = ray.put(joined(batches))
         answers = [actor.update.remote(self.config, shared) for actor in self._actors]
-        metrics, self._snapshot = _gather(answers)
+        metrics, self._snapshot = self._ask(answers)
         self.version += 1
         self.env_steps += sum(batch.steps for batch in batches)
         return metrics
 
     def state(self) -> LearnerState | None:
         try:
-            return _gather([self._actors[0].state.remote()]) if self._actors else None
+            return self._ask([self._actors[0].state.remote()]) if self._actors else None
         except LearnerLost:
             return None
 
@@ -131,8 +131,31 @@ class LearnerGroup(BaseLearner):
         while self._actors:
             ray.kill(self._actors.pop())
 
+    def _await_room(self, while_waiting: Callable[[], None]) -> None:
+        polls = itertools.count()
 
-def _gather(answers: list[ray.ObjectRef], while_waiting: Callable[[], None] = lambda: None) -> Any:
+        def poll() -> None:
+            if next(polls) == _POLLS_BEFORE_NOTICE:
+                log.info("Waiting for room for the learner on a node that is not spot.")
+            while_waiting()
+
+        _gather([actor.__ray_ready__.remote() for actor in self._actors], poll)
+
+    def _ask(self, answers: list[ray.ObjectRef]) -> Any:
+        timeout, began = self.config.learner.timeout, time.monotonic()
+
+        def poll() -> None:
+            if time.monotonic() - began > timeout:
+                raise LearnerLost(f"No answer in {timeout:g} s; if normal, raise learner.timeout.")
+
+        try:
+            return _gather(answers, poll)
+        except LearnerLost:
+            self.close()
+            raise
+
+
+def _gather(answers: list[ray.ObjectRef], while_waiting: Callable[[], None]) -> Any:
     """The first learner's answer, once all have answered. A dead one may leave the rest stuck."""
     try:
         pending = answers
@@ -146,14 +169,3 @@ def _gather(answers: list[ray.ObjectRef], while_waiting: Callable[[], None] = la
             raise error.cause from None
         cause = error.cause if isinstance(error, RayTaskError) else error
         raise LearnerLost(f"{type(cause).__name__}: {str(cause).strip()[:300]}") from None
-
-
-def _announcing(while_waiting: Callable[[], None]) -> Callable[[], None]:
-    polls = itertools.count()
-
-    def poll() -> None:
-        if next(polls) == _POLLS_BEFORE_NOTICE:
-            log.info("Waiting for room for the learner on a node that is not spot.")
-        while_waiting()
-
-    return poll

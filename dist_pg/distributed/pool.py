@@ -21,7 +21,8 @@ from dist_pg.errors import TrainingError
 from dist_pg.sampling.sampler import Assignment
 
 MAX_FAILURES_IN_A_ROW = 3
-_BATCHES_TO_PROVE_HEALTHY = 10
+_HEALTHY_BATCHES = 10
+_HEALTHY_ENDLESS_BATCHES = 1000
 _POLL_SECONDS = 0.5
 _CLOSE_SECONDS = 2.0
 _PENDING_SECONDS = 8.0  # a worker that has not answered by then probably has no room
@@ -43,6 +44,12 @@ class _Worker:
     requests: deque[_Request] = field(default_factory=deque)
     busy_since: float = 0.0
     batches: int = 0
+    episodes: int = 0
+
+    def has_proved_healthy(self, failure: Failure) -> bool:
+        """Many errors strike only at an episode's end, which can be many batches away."""
+        needed = _HEALTHY_BATCHES if self.episodes or failure.lost else _HEALTHY_ENDLESS_BATCHES
+        return self.batches >= needed
 
 
 class WorkerPool:
@@ -171,6 +178,7 @@ class WorkerPool:
             worker.stage = "sampling"
         else:
             worker.batches += 1
+            worker.episodes += len(answer.episodes)
         return answer
 
     def _replace_if_hung(self, worker: _Worker) -> None:
@@ -183,7 +191,7 @@ class WorkerPool:
         if failure.fatal:
             raise TrainingError(failure.message)
         self._dismiss(worker)
-        failures = 1 + (worker.failures if worker.batches < _BATCHES_TO_PROVE_HEALTHY else 0)
+        failures = 1 + (0 if worker.has_proved_healthy(failure) else worker.failures)
         # While others deliver, a lost process says more about its node than about the environment.
         excused = failure.lost and any(w.stage == "sampling" and w.batches for w in self._workers)
         if failures >= MAX_FAILURES_IN_A_ROW and not excused:

@@ -24,6 +24,7 @@ from dist_pg.sampling.sources import InProcess, Source
 if TYPE_CHECKING:
     from dist_pg.distributed.learners import LearnerGroup
 
+JOB_PATIENCE = 20  # times run.flush_timeout: a job's node may be gone once it has ended
 MAX_LEARNER_LOSSES = 3  # with no new checkpoint between them
 
 log = logging.getLogger(__name__)
@@ -56,6 +57,7 @@ class Attempt:
             config, parts.learner, self._meter, folder, self._tracker, record.attempt
         )
         self._group: LearnerGroup | None = None
+        self._status: Status = "RUNNING"
         self._saved: LearnerState
         self._saved_at, self._logged_steps = time.monotonic(), -config.run.log_every
 
@@ -67,16 +69,21 @@ class Attempt:
         threads = machine.cpu_threads(config.learner.threads)
         with interrupts.raising(), threads, display.copied_to(folder.log_file):
             try:
-                self._save()
-                self._steering.report("RUNNING")
-                if self._saved.env_steps < config.steps:
-                    with ExitStack() as stack:
-                        self._train(self._start_source(stack))
+                with ExitStack() as stack:
+                    workers = stack.enter_context(ExitStack())
+                    # Before the workers are closed: a stopped job may be killed in seconds.
+                    stack.push(lambda _, error, __: self._conclude(error))
+                    self._save()
+                    self._steering.report("RUNNING")
+                    if self._saved.env_steps < config.steps:
+                        self._train(self._start_source(workers))
+                if not self._flush() and self._lives_only_in_mlflow:
+                    raise TrainingError("The run is done, but MLflow has not taken all of it.")
             except BaseException as error:
-                status: Status = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
-                vars(error)["result"] = self._finish(status)
+                self._flush()
+                vars(error)["result"] = self._result()
                 raise
-            return self._finish("FINISHED")
+            return self._result()
 
     def _start_source(self, stack: ExitStack) -> Source:
         parts, steering, tracker = self._parts, self._steering, self._tracker
@@ -87,12 +94,14 @@ class Attempt:
             # may read credentials from the home folder, which an embedded Ray's start replaces.
             if tracker.is_local or parts.on_cluster:
                 tracker.start()
-            source = steering.pool = parts.start_pool(stack, steering.tick)
+            connection = parts.connect(stack)
             tracker.start()
+            # The learner first: two runs, one with the GPU and one with the CPUs, would deadlock.
             if group := parts.learner_group(stack):
                 group.start(self._saved, steering.tick)
                 steering.learner = self._group = group
                 tracker.set_tag("device", group.device_type)
+            source = steering.pool = parts.start_pool(stack, connection, steering.tick)
         else:
             source = stack.enter_context(closing(InProcess(parts.assignment)))
             tracker.start()
@@ -107,7 +116,7 @@ class Attempt:
     def _await_tracker(self) -> None:
         """A job's folder is temporary, so it does not train with nowhere to put its results."""
         deadline = time.monotonic() + self._parts.config.run.flush_timeout
-        while not self._tracker.opened:
+        while not self._tracker.has_synced:
             if self._tracker.failure and time.monotonic() > deadline:
                 raise InputError(f"The cluster cannot use MLflow: {self._tracker.failure}")
             self._steering.tick()
@@ -130,11 +139,9 @@ class Attempt:
                     lambda: loop.train(learner, source, self._meter, after_update)
                 )
             finally:
-                # Before the workers are closed: a job's stop may allow only seconds.
                 with interrupts.deferred():
                     self._log()
                     self._save()
-                    self._tracker.hurry()
         advice.after_training(config, self._meter)
 
     def _outliving_learners(self, train: Callable[[], None]) -> None:
@@ -166,18 +173,31 @@ class Attempt:
             self._saved = state
         self._saved_at = time.monotonic()
 
-    def _finish(self, status: Status) -> Result:
+    def _conclude(self, error: BaseException | None) -> None:
+        stopped = isinstance(error, KeyboardInterrupt)
+        self._status = "FINISHED" if error is None else "KILLED" if stopped else "FAILED"
         try:
-            self._steering.report(status)
-            self._folder.write_record(self._record.model_copy(update={"status": status}))
+            self._steering.report(self._status)
+            self._folder.write_record(self._record.model_copy(update={"status": self._status}))
         finally:  # MLflow learns of the end even if the disk is what failed
-            self._tracker.finish(status)
-        self._steering.report(status)  # again, if the run id came only now
+            self._tracker.conclude(self._status)
+
+    @property
+    def _lives_only_in_mlflow(self) -> bool:
+        return home.in_job() and self._tracker.has_synced and self._tracker.is_shared
+
+    def _flush(self) -> bool:
+        patience = self._parts.config.run.flush_timeout
+        sent = self._tracker.wait(patience * (JOB_PATIENCE if self._lives_only_in_mlflow else 1))
+        self._steering.report(self._status)  # again, if the run id came only now
+        return sent
+
+    def _result(self) -> Result:
         learner, totals = self._steering.learner, self._meter.totals
         return Result(
             run_id=self._tracker.run_id,
             run_dir=str(self._folder.path),
-            status=status,
+            status=self._status,
             env_steps=learner.env_steps,
             updates=learner.version,
             return_mean=totals.return_mean,

@@ -116,7 +116,8 @@ def imitate(
             raise
         finally:
             folder.write_record(run.model_copy(update={"status": status}))
-            tracker.finish(status)
+            tracker.conclude(status)
+            tracker.wait(config.run.flush_timeout)
     episodes = len(dataset.episodes)
     return Clone(tracker.run_id, str(folder.path), status, episodes, len(steps), likelihood)
 

@@ -36,7 +36,9 @@ class Handle(ABC):
         count = validate({"env": "any", "workers": workers}).workers
         if count in (0, "auto"):
             raise InputError(f"A live run scales to 1 worker or more, not to {workers}.")
-        if not self._require_running().workers_wanted:
+        if not (live := self._require_running()).run_dir:
+            raise InputError("This job is still starting; try again in a moment.")
+        if not live.workers_wanted:
             raise InputError(
                 "This run samples in its own process; stop it and resume with workers."
             )

@@ -23,6 +23,7 @@ from dist_pg.sampling.sampler import Assignment
 from dist_pg.sampling.seeds import Seeds
 
 if TYPE_CHECKING:
+    from dist_pg.distributed.connection import Connection
     from dist_pg.distributed.learners import LearnerGroup
     from dist_pg.distributed.pool import WorkerPool
 
@@ -56,16 +57,21 @@ class Parts:
                 raise InputError(f"{theirs} has another network; set policy.{name} to {needed}.")
         self.learner.agent.load_state_dict(source.agent().state_dict())
 
-    def start_pool(self, stack: ExitStack, while_waiting: Callable[[], None]) -> "WorkerPool":
+    def connect(self, stack: ExitStack) -> "Connection":
         from dist_pg.distributed.connection import connect
-        from dist_pg.distributed.pool import WorkerPool
 
         config, task, shipped = self.config, self.assignment.task, None
         if self.on_cluster and task.module_folder and not home.in_job():
             shipped = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             bundle.stage(task.module_folder, config.cluster.include, shipped)
         gpus = torch.cuda.device_count() if config.learners > 1 else 0
-        connection = stack.enter_context(connect(config.worker_count, gpus, shipped))
+        return stack.enter_context(connect(config.worker_count, gpus, shipped))
+
+    def start_pool(
+        self, stack: ExitStack, connection: "Connection", while_waiting: Callable[[], None]
+    ) -> "WorkerPool":
+        from dist_pg.distributed.pool import WorkerPool
+
         return stack.enter_context(closing(WorkerPool(self.assignment, connection, while_waiting)))
 
     def learner_group(self, stack: ExitStack) -> "LearnerGroup | None":
@@ -96,7 +102,7 @@ class Parts:
 def _guides(config: Config, task: Task) -> list[Steps]:
     if not config.guide.dataset:
         return []
-    dataset = datasets.read(config.guide.dataset)
+    dataset = datasets.read(config.guide.dataset, task.folders)
     task.spaces.require_same(dataset.spaces, ours=config.env, theirs=f"the dataset {dataset.name}")
     dataset.require_log_probs()
     memory, cpu = config.policy.memory, torch.device("cpu")

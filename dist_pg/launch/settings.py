@@ -8,16 +8,10 @@ from typing import Any
 from dist_pg import presets
 from dist_pg.config import Config
 from dist_pg.envs import task as tasks
-from dist_pg.runs import datasets
 
 
 def resolve(target: str, settings: dict[str, Any]) -> tuple[Config, tasks.Task]:
     config = presets.resolve(target, settings)
-    if config.guide.dataset:  # as a full path, so that the run can be resumed from anywhere
-        found = str(datasets.locate(config.guide.dataset))
-        config = config.model_copy(
-            update={"guide": config.guide.model_copy(update={"dataset": found})}
-        )
     beside = [file.resolve().parent] if (file := presets.config_file(target)) else []
     return config, find_task(config, [str(folder) for folder in beside])
 

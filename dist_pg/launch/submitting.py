@@ -1,5 +1,6 @@
 """Sending a run to a cluster as a Ray job."""
 
+import glob
 import logging
 import os
 import sys
@@ -9,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from dist_pg import presets, yaml_text
-from dist_pg.config import ClusterConfig
+from dist_pg.config import ClusterConfig, Config
 from dist_pg.distributed import bundle
 from dist_pg.distributed.jobs import Jobs
 from dist_pg.errors import InputError, TrainingError
-from dist_pg.launch.settings import resolve
+from dist_pg.launch.settings import find_task, resolve
 from dist_pg.progress import display
 from dist_pg.runs import lookup, store
 from dist_pg.runs.live import LOG_PREFIX, Live
@@ -56,11 +57,11 @@ def submit(
     home = file.resolve().parent if file else here
     root = here if home.is_relative_to(here) else home
     with tempfile.TemporaryDirectory() as staged:
-        bundle.stage(root, config.cluster.include, Path(staged))
+        bundle.stage(root, _included(config, root), Path(staged))
         # Where the user's own config is, so that the modules beside it are found.
         shipped = home.relative_to(root) / _CONFIG_NAME
         (staged / shipped).parent.mkdir(parents=True, exist_ok=True)
-        (staged / shipped).write_text(yaml_text.dump(config.resolved()), "utf-8")
+        (staged / shipped).write_text(yaml_text.dump(config.model_dump()), "utf-8")
         arguments = ["train", f"./{shipped}", *tracking_flags, *([f"--out={out}"] if out else [])]
         job_id = _send(jobs, arguments, Path(staged), config.cluster, variables)
     return _watch(jobs, job_id, wait)
@@ -70,7 +71,7 @@ def submit(
 def resubmit(
     run: str, settings: dict[str, Any], *, address: str, tracking_uri: str | None, wait: bool
 ) -> Submission:
-    """The job resumes from MLflow. The current folder is shipped again, for the environment."""
+    """The job resumes from MLflow. The current folder, or else the environment's, is shipped."""
     from dist_pg.runs import checkpoints
 
     tracking_flags, variables = _tracking(tracking_uri)
@@ -80,12 +81,23 @@ def resubmit(
     config, link = checkpoints.read_newest(folder).config.changed(**settings), folder.read_link()
     if not (link and link.run_id):
         raise InputError(f"{run} is not in MLflow, which is where a cluster would fetch it.")
+    root = Path.cwd()
+    if not config.cluster.pip:
+        beside = find_task(config, folder.read_record().module_folders).module_folder
+        root = beside if beside and not beside.is_relative_to(root) else root
     flags = [f"--{name}={value}" for name, value in settings.items()]
     with tempfile.TemporaryDirectory() as staged:
-        bundle.stage(Path.cwd(), config.cluster.include, Path(staged))
+        bundle.stage(root, _included(config, root), Path(staged))
         arguments = ["resume", link.run_id, *flags, *tracking_flags]
         job_id = _send(jobs, arguments, Path(staged), config.cluster, variables)
     return _watch(jobs, job_id, wait)
+
+
+def _included(config: Config, root: Path) -> list[str]:
+    """A guide dataset in the shipped folder goes too; any other is a path on the head."""
+    guide = Path(config.guide.dataset or "/")
+    is_inside = not guide.is_absolute() and (root / guide).is_dir()
+    return config.cluster.include + [glob.escape(str(guide))] * is_inside
 
 
 def _tracking(given: str | None) -> tuple[list[str], dict[str, str]]:

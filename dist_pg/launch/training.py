@@ -5,7 +5,9 @@ torch is imported late, so that bad input is refused without the seconds that it
 
 import logging
 import os
-from contextlib import suppress
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -78,14 +80,16 @@ def start(
 @display.notices()
 def resume(run: str, settings: dict[str, Any], *, tracking_uri: str | None) -> "Result":
     found = lookup.locate(run, tracking_uri)
-    if isinstance(found, RemoteRun):
-        _require_not_live(found)
-        folder, uri = _download(found, None), store.choose_uri(tracking_uri)
-    else:
-        folder = found
-        stored = None if lookup.is_run_id(run) else folder.read_record().tracking_uri
+    if isinstance(found, RunFolder):
+        stored = None if lookup.is_run_id(run) else found.read_record().tracking_uri
         uri = store.choose_uri(tracking_uri or (stored and store.with_password(stored)))
+        return _resume_folder(found, settings, uri)
+    _require_not_live(found)
+    with _downloaded(found, None) as folder:
+        return _resume_folder(folder, settings, store.choose_uri(tracking_uri))
 
+
+def _resume_folder(folder: RunFolder, settings: dict[str, Any], uri: str) -> "Result":
     from dist_pg.launch.using import task_of
     from dist_pg.runs import checkpoints
 
@@ -103,14 +107,13 @@ def _pick_up(run: RemoteRun, config: Config, task: Task, out: Path | None, uri: 
     from dist_pg.runs import checkpoints
 
     log.info("Picking up run %s, which has run.key %s.", run.id, config.run.key)
-    folder = lookup.local_folder(run)
-    if folder is None or folder.is_owned:
-        folder = _download(run, None if out and out.exists() else out)
-    with folder.owned():
+    here, place = lookup.local_folder(run), None if out and out.exists() else out
+    at_hand = nullcontext(here) if here and not here.is_owned else _downloaded(run, place)
+    with at_hand as folder, folder.owned():
         checkpoint = checkpoints.read_newest(folder)
         before = checkpoint.config.changed(**config.model_dump(include=set(_PER_ATTEMPT)))
-        for name, value in config.resolved().items():
-            if name != "guide" and value != before.resolved()[name]:
+        for name, value in config:
+            if value != getattr(before, name):
                 raise InputError(
                     f"Run {run.id} has run.key {config.run.key} but another '{name}'; "
                     "a new run needs a new key."
@@ -137,11 +140,16 @@ def _record(attempt: int, task: Task, uri: str) -> Record:
     return Record(attempt=attempt, tracking_uri=uri, module_folders=list(task.folders))
 
 
-def _download(run: RemoteRun, out: Path | None) -> RunFolder:
-    lookup.require_checkpoint(run)
+@contextmanager
+def _downloaded(run: RemoteRun, out: Path | None) -> Iterator[RunFolder]:
+    """A new folder with the run's checkpoints, which goes again if no attempt starts in it."""
     folder = RunFolder.create(out, run.id[:8])
-    lookup.fetch(run, folder)
-    return folder
+    try:
+        lookup.fetch(run, folder)
+        yield folder
+    finally:
+        if not folder.config_file.exists():
+            shutil.rmtree(folder.path)
 
 
 def _require_not_live(run: RemoteRun) -> None:

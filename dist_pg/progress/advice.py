@@ -22,6 +22,12 @@ def before_training(config: Config) -> None:
             config.updates_per_round,
             config.parallel_envs * config.fragment,
         )
+    if config.lag < config.lag_bound < config.transit_lag - 2:
+        log.warning(
+            "With %d workers, max_lag %d will drop many batches. Raise it, or set it to null.",
+            config.worker_count,
+            config.lag_bound,
+        )
 
 
 def after_training(config: Config, meter: Meter) -> None:

@@ -45,7 +45,7 @@ def save(checkpoint: Checkpoint, folder: RunFolder) -> None:
     """Write it, and delete all but the newest `run.keep_checkpoints` up to it."""
     state = json.dumps(
         {
-            "config": checkpoint.config.resolved(),
+            "config": checkpoint.config.model_dump(),
             "spaces": checkpoint.spaces.to_json(),
             "env_steps": checkpoint.state.env_steps,
             "version": checkpoint.state.version,

@@ -9,7 +9,8 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -61,8 +62,8 @@ def write(path: Path, task: Task, episodes: Iterable[Episode]) -> None:
             "minari_version": minari.__version__,
             "dist_pg": {"format": FORMAT, **origin},
         }
-        with task.make() as env:
-            if env.spec and isinstance(env.spec.entry_point, str):
+        with task.make() as env, suppress(TypeError, ValueError):  # not every spec is JSON
+            if env.spec:
                 metadata["env_spec"] = env.spec.to_json()
         storage.update_metadata(metadata)
         partial.rename(path)
@@ -70,9 +71,9 @@ def write(path: Path, task: Task, episodes: Iterable[Episode]) -> None:
         shutil.rmtree(partial.parent)
 
 
-def read(name: str) -> Dataset:
+def read(name: str, folders: Sequence[str] = ()) -> Dataset:
     """`name` is a dataset's folder, or the id of one that Minari has on this machine."""
-    minari, folder = _minari(), locate(name)
+    minari, folder = _minari(), locate(name, folders)
     try:
         metadata = json.loads((folder / "data/metadata.json").read_bytes())
         origin = metadata.get("dist_pg") or _origin_of_another_tool(metadata)
@@ -97,10 +98,11 @@ def read(name: str) -> Dataset:
     return Dataset(name, spaces, episodes, origin["env"], origin["env_kwargs"])
 
 
-def locate(name: str) -> Path:
+def locate(name: str, folders: Sequence[str] = ()) -> Path:
+    """A relative path may also start from one of `folders`."""
     given = Path(name).expanduser()
     minari_home = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
-    for folder in (given, minari_home / name):
+    for folder in (given, *(base / given for base in map(Path, folders)), minari_home / name):
         if (folder / "data/metadata.json").is_file():
             return folder.resolve()
     raise InputError(f"'{name}' is neither a Minari dataset's folder nor the id of a local one.")

@@ -68,13 +68,9 @@ def local_folder(run: RemoteRun) -> RunFolder | None:
     return None
 
 
-def require_checkpoint(run: RemoteRun) -> None:
+def fetch(run: RemoteRun, folder: RunFolder) -> None:
     if not run.checkpoints:
         raise InputError(f"Run {run.id} has no checkpoint in MLflow, and its folder is not here.")
-
-
-def fetch(run: RemoteRun, folder: RunFolder) -> None:
-    require_checkpoint(run)
     with asking("the run's artifact store", "has lost the run's files"):
         run.download(folder.path)
     folder.write_record(folder.read_record().model_copy(update={"attempt": run.attempt}))
@@ -87,7 +83,7 @@ def asking(where: str, if_missing: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if getattr(error, "error_code", None) == "RESOURCE_DOES_NOT_EXIST":
+        if store.is_missing(error):
             raise InputError(f"MLflow at {where} {if_missing}.") from None
         cause = store.without_password(" ".join(str(error).split()))[:200]
         raise InputError(f"MLflow at {where} does not answer: {cause}") from None

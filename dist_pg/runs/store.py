@@ -38,6 +38,8 @@ ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
 }
 
+log = logging.getLogger(__name__)
+
 
 def choose_uri(given: str | None) -> str:
     """The flag, else `MLFLOW_TRACKING_URI`, else a SQLite file under `runs/`."""
@@ -82,13 +84,17 @@ def sqlite_file(uri: str) -> Path | None:
 
 
 def without_password(uri: str) -> str:
-    return re.sub(r"(?<=://)([^/:@]*):[^/]*@", r"\1@", uri)
+    return re.sub(r"(?<=://)([^/:@]*):\S*@", r"\1@", uri)
 
 
 def with_password(stored: str) -> str:
     """Passwords are never stored; `MLFLOW_TRACKING_URI` supplies one if it names the same store."""
     from_environment = os.environ.get("MLFLOW_TRACKING_URI", "")
     return from_environment if without_password(from_environment) == stored else stored
+
+
+def is_missing(error: Exception) -> bool:
+    return getattr(error, "error_code", None) == "RESOURCE_DOES_NOT_EXIST"
 
 
 def is_server(uri: str) -> bool:
@@ -108,6 +114,9 @@ def connect(uri: str) -> "MlflowClient":
 def experiment_id(client: "MlflowClient", uri: str, name: str) -> str:
     with _exclusively(uri):
         if experiment := client.get_experiment_by_name(name):
+            if experiment.lifecycle_stage == "deleted":  # its name stays taken
+                log.warning("Restoring the deleted MLflow experiment '%s' for this run.", name)
+                client.restore_experiment(experiment.experiment_id)
             return experiment.experiment_id
         # MLflow's default for a database is ./mlruns, in whatever folder is current.
         artifacts = (

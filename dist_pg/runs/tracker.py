@@ -11,6 +11,7 @@ import threading
 import time
 import uuid
 from collections import deque
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dist_pg.config import Config
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _SEND_SECONDS = 5.0
 _CONNECT_SECONDS = 90.0
+_SLOW_BYTES_PER_SECOND = 200_000
 _ROWS_PER_CALL = 30  # MLflow takes 1,000 points a call
 _MAX_PARAM_LENGTH = 6000
 
@@ -35,7 +37,8 @@ class Tracker:
         self, folder: RunFolder, uri: str, config: Config, attempt: int, tags: dict[str, str]
     ) -> None:
         self.live: Live | None = None  # the trainer keeps this fresh, and it becomes the heartbeat
-        self.opened = False
+        self.opened = False  # this attempt has claimed the run
+        self.has_synced = False  # and one whole round, artifacts included, has gone through
         self.superseded = False
         self.failure: str | None = None  # why the last try failed
         self._folder, self._uri, self._config, self._attempt = folder, uri, config, attempt
@@ -45,6 +48,7 @@ class Tracker:
         self._client: MlflowClient | None = None
         self._experiment_id = self._uploaded = ""
         self._unsent_tags: deque[tuple[str, str]] = deque()
+        self._sent_files: dict[Path, int] = {}
         self._abandoned = False
         self._final_status: Status | None = None
         self._wake = threading.Event()
@@ -74,29 +78,29 @@ class Tracker:
         if self._uri != store.NONE and self._thread.ident is None:
             self._thread.start()
 
-    def hurry(self) -> None:
-        self._wake.set()
-
     def set_tag(self, name: str, value: str) -> None:
         self._unsent_tags.append((name, value))
 
-    def finish(self, status: Status) -> None:
-        """Send the rest and the status. Gives up after `run.flush_timeout` without progress."""
+    def conclude(self, status: Status) -> None:
+        """Have the rest and the status sent, without waiting for it."""
         self._final_status, self._last_progress = status, time.monotonic()
         self._wake.set()
         self.start()
-        while self._thread.is_alive():
+
+    def wait(self, patience: float) -> bool:
+        """After `conclude`: whether all was sent before `patience` seconds without progress."""
+        while self._thread.is_alive() and not self._abandoned:
             self._thread.join(0.05)
             # Importing MLflow and making a store's tables is work, and no outage.
             connecting = self._client is None and self.failure is None
-            patience = self._config.run.flush_timeout + connecting * _CONNECT_SECONDS
-            if time.monotonic() - self._last_progress > patience and self._thread.is_alive():
+            waited = time.monotonic() - self._last_progress - connecting * _CONNECT_SECONDS
+            if waited > patience and self._thread.is_alive():
                 self._abandoned = True
                 log.warning(
                     "MLflow does not have all of this run. `dist-pg resume %s` sends the rest.",
                     self._folder.path,
                 )
-                return
+        return not self._abandoned
 
     def _run(self) -> None:
         while not (self._abandoned or self.superseded):
@@ -113,7 +117,7 @@ class Tracker:
             else:
                 if self.failure:
                     log.info("MLflow is back.")
-                self.failure = None
+                self.failure, self.has_synced = None, True
                 if status:
                     return
             self._wake.wait(1.0 if status else _SEND_SECONDS)
@@ -123,7 +127,7 @@ class Tracker:
             self._client = store.connect(self._uri)
             self._last_progress = time.monotonic()
         client = self._client
-        run = RemoteRun.get(client, self._link.run_id or self._create_run(client))
+        run = self._find_run(client)
         if run.tags.get(remote.OWNER_TAG) != self._owner and run.attempt >= self._attempt:
             self.superseded = True
             return
@@ -139,12 +143,36 @@ class Tracker:
         if self.live:
             beat = self.live.model_copy(update={"time": time.time(), "run_id": run.id})
             client.set_tag(run.id, remote.HEARTBEAT_TAG, beat.model_dump_json())
-        if checkpoint:
-            self._last_progress = time.monotonic()
-            run.upload_checkpoint(*checkpoint, keep=self._config.run.keep_checkpoints)
-            self._uploaded = checkpoint[0]
-        if status:
-            client.set_terminated(run.id, status)
+        try:
+            self._send_files(client, run.id)
+            if checkpoint:
+                self._allow_for(len(checkpoint[1]))
+                run.upload_checkpoint(*checkpoint, keep=self._config.run.keep_checkpoints)
+                self._uploaded = checkpoint[0]
+        finally:  # a broken artifact store must not hide how the run ended
+            if status:
+                client.set_terminated(run.id, status)
+
+    def _send_files(self, client: "MlflowClient", run_id: str) -> None:
+        for file in (self._folder.config_file, self._folder.record_file):
+            if self._sent_files.get(file) != (written := file.stat().st_mtime_ns):
+                client.log_artifact(run_id, str(file))
+                self._sent_files[file] = written
+
+    def _allow_for(self, size: int) -> None:
+        """A first try at a large upload is no stall, for as long as a slow link would need."""
+        if not self.failure:
+            self._last_progress = time.monotonic() + size / _SLOW_BYTES_PER_SECOND
+
+    def _find_run(self, client: "MlflowClient") -> RemoteRun:
+        try:
+            return RemoteRun.get(client, self._link.run_id or self._create_run(client))
+        except Exception as error:
+            if not (self._link.run_id and store.is_missing(error)):
+                raise
+        log.warning("This MLflow has no run %s, so it gets a new one.", self._link.run_id)
+        self._link, self._uploaded, self._sent_files = Link(key=self._link.key), "", {}
+        return RemoteRun.get(client, self._create_run(client))
 
     def _create_run(self, client: "MlflowClient") -> str:
         self._save_link()
@@ -175,8 +203,6 @@ class Tracker:
         tags = [RunTag(*tag) for tag in (self._tags | claim).items()]
         client.log_batch(run.id, params=params, tags=tags)
         client.update_run(run.id, status="RUNNING")
-        for file in (self._folder.config_file, self._folder.record_file):
-            client.log_artifact(run.id, str(file))
         self._experiment_id, self.opened = run.run.info.experiment_id, True
         self._note_progress()
 

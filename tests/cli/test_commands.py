@@ -88,6 +88,13 @@ def test_bad_input_gets_status_2_and_one_line_before_anything_starts(
     assert not list(tmp_path.iterdir())
 
 
+def test_a_dashboards_url_in_ray_address_is_refused_before_the_folder_is_made(command, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "http://127.0.0.1:9")
+    done = command("train", "CartPole-v1", "--out", "a")
+    assert (done.status, Path("a").exists()) == (2, False)
+    assert "dist-pg submit" in done.err
+
+
 def test_an_existing_out_is_never_overwritten(command):
     train("Counting", steps=64, out="run")
     Path("file").write_text("mine")

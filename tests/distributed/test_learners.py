@@ -6,6 +6,7 @@ import ray
 import torch
 
 from dist_pg.distributed.learners import Blueprint, LearnerGroup
+from dist_pg.errors import LearnerLost
 from tests.support import assignment, metrics, parts, train
 
 pytestmark = pytest.mark.usefixtures("connection")
@@ -45,3 +46,19 @@ def test_a_lost_learner_comes_back_from_its_last_checkpoint(monkeypatch, capfd):
     assert [row["step"] // 64 for row in metrics(result.run_dir)] == [1, 2, 3, 4, 5, 4, 5, 6, 7, 8]
     assert min(row["lag/mean"] for row in metrics(result.run_dir)) >= 0
     assert "going back to step 192" in capfd.readouterr().err
+
+
+def test_a_stop_or_a_timeout_while_learners_are_silent_leaves_nothing_to_wait_for():
+    alone, _ = parts("Noise", workers=1, learner={"timeout": 0.5})
+    blueprint = Blueprint(assignment("Noise").task.spaces, 0, [])
+
+    def stop():
+        raise KeyboardInterrupt
+
+    no_room = LearnerGroup(alone.config, blueprint, gpus=99)
+    with pytest.raises(KeyboardInterrupt):
+        no_room.start(alone.state(), stop)
+    assert no_room.state() is None
+    no_room._actors = [no_room._actor_class.remote()]
+    with pytest.raises(LearnerLost, match=r"learner\.timeout"):
+        no_room.update([])

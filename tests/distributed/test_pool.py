@@ -102,7 +102,7 @@ def test_an_exit_and_a_hang_cost_two_restarts(tmp_path, capfd):
 
 def test_an_environment_that_always_raises_fails_with_its_own_traceback():
     with pytest.raises(dist_pg.TrainingError, match="3 times") as raised:
-        train("Broken", workers=1)
+        train("Broken", env_kwargs={"at": 500}, workers=1)  # after many good batches
     assert 'raise ZeroDivisionError("the gearbox is missing")' in str(raised.value)
     assert raised.value.result.status == "FAILED"
 

@@ -127,6 +127,10 @@ def test_fragments_shrink_with_more_workers_down_to_a_floor(workers, fragment):
 
 
 def test_a_default_max_lag_follows_a_new_worker_count_and_a_chosen_one_stays():
-    saved = validate(validate({"env": "X", "workers": 0}).resolved())
-    assert saved.changed(workers=64).lag_bound > saved.lag_bound
-    assert validate({"env": "X", "max_lag": 1}).changed(workers=64).lag_bound == 1
+    default = validate({"env": "X", "workers": 2})
+    assert default.changed(workers=64).lag_bound > default.lag_bound
+    assert validate(default.resolved()).changed(workers=64).lag_bound == default.lag_bound
+
+
+def test_the_default_max_lag_allows_for_whole_episodes_that_fill_an_update():
+    assert presets.resolve("X", {"estimator": "reinforce", "workers": 8}).lag_bound >= 16

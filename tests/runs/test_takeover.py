@@ -30,6 +30,8 @@ def test_evaluate_load_and_resume_work_from_the_id_once_the_folder_is_gone(comma
     assert dist_pg.load(first.run_id).value([1]) == value
     assert command("status", first.run_id, "--json").json["env_steps"] == 128
     assert not Path("runs").exists()
+    assert command("resume", first.run_id, "--steps", 1).status == 2
+    assert not list(Path("runs").iterdir())
     resumed = command("resume", first.run_id, "--steps", 256, "--device", "cpu", "--json").json
     assert (resumed["run_id"], resumed["updates"]) == (first.run_id, 4)
     assert len(client.get_metric_history(first.run_id, "lag/mean")) == 4

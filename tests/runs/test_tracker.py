@@ -7,6 +7,7 @@ import pytest
 import dist_pg
 from dist_pg import yaml_text
 from dist_pg.runs import store
+from dist_pg.runs.folder import Link, RunFolder
 from tests.support import SMALL, flags, metrics, spawn, train
 
 
@@ -103,3 +104,37 @@ def test_a_password_is_neither_stored_nor_shown(proxy, capfd):
     shown = capfd.readouterr().err
     assert "MLflow at" in shown
     assert "hunter2" not in shown
+
+
+@pytest.mark.parametrize("password", ["plain", "a/b+c=", "a@b", "a:b"])
+def test_any_password_is_taken_out_of_a_uri(password):
+    assert store.without_password(f"postgresql://me:{password}@db:5/x") == "postgresql://me@db:5/x"
+
+
+def test_a_broken_artifact_store_costs_neither_metrics_nor_status_nor_the_exit(proxy, mlflow_url):
+    proxy.fault = lambda path: "refuse" if "artifacts" in path else None
+    result = train("Counting", steps=128, tracking_uri=proxy.url, run={"flush_timeout": 2})
+    assert store.connect(mlflow_url).get_run(result.run_id).info.status == "FINISHED"
+    assert len(history(mlflow_url, result.run_id, "lag/mean")) == 2
+
+
+def test_a_job_fails_if_mlflow_goes_away_before_it_has_the_end(proxy, monkeypatch, tmp_path):
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
+    monkeypatch.setenv(store.JOB_FALLBACK, proxy.url)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    proxy.fault = lambda path: "refuse" if path.endswith("runs/update") and trained() else None
+
+    def trained():
+        return any(file.stat().st_size for file in tmp_path.rglob("metrics.jsonl"))
+
+    with pytest.raises(dist_pg.TrainingError, match="MLflow has not taken"):
+        train("Counting", steps=128, tracking_uri=None, run={"flush_timeout": 0.1})
+
+
+def test_a_store_that_lacks_the_run_or_has_deleted_its_experiment_gets_it_anew(mlflow_url, command):
+    client = store.connect(mlflow_url)
+    client.delete_experiment(client.create_experiment("deleted"))
+    first = train("Counting", steps=128, out="a", run={"experiment": "deleted"})
+    RunFolder(Path("a")).write_link(Link(key="ab", run_id="0" * 32, sent_bytes=99))
+    run_id = command("resume", "a", "--tracking-uri", mlflow_url, "--json").json["run_id"]
+    assert history(mlflow_url, run_id, "lag/mean") == on_disk(first.run_dir, "lag/mean")
