@@ -53,7 +53,7 @@ def training(*arguments: str) -> Iterator[Run]:
         command = [*DIST_PG, "train", "--out=run", "--tracking-uri=none", "--json", *arguments]
         path = os.pathsep.join([str(HERE), *sys.path])
         process = subprocess.Popen(
-            [*command, "--set=run.log_every=1"],
+            [*command, "--set=run.log_every=1", "--set=evaluation.episodes=0"],
             cwd=folder,
             env=os.environ | {"PYTHONPATH": path},
             stdout=subprocess.PIPE,

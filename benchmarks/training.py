@@ -62,7 +62,7 @@ def train(name: str, seed: int, options: list[str]) -> dict:
                 run.wait(5)
         result = json.loads(run.stdout.read())
         lines = (Path(result.pop("run_dir")) / "metrics.jsonl").read_text().splitlines()
-    rows = [json.loads(line) for line in lines]
+    rows = [row for row in map(json.loads, lines) if "lag/mean" in row]
     warm = next((row for row in rows if row["step"] >= 100_000), rows[-1])["time"]
     later = [size for when, size in memory if warm <= when <= rows[-1]["time"]] or [0]
     return result | {

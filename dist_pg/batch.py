@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +63,7 @@ def _side_by_side(batches: list[Batch]) -> Batch:
 class Episode:
     """One recorded episode of T steps."""
 
-    observation: np.ndarray  # [T + 1, ...], as the environment gave them
+    observation: Sequence[Any]  # T + 1 of them, as the environment gave them
     action: np.ndarray  # [T, action size], unclipped
     log_prob: np.ndarray | None  # [T]; a dataset from elsewhere may have none
     reward: np.ndarray  # [T]
@@ -75,5 +76,6 @@ class Delivery:
 
     batch: Batch
     episodes: list[tuple[float, int]]  # return and length of those that ended in the batch
+    infos: dict[str, tuple[float, int]]  # the sum and the count of each number in `info`
     busy_seconds: float
     idle_seconds: float  # since the worker's previous batch

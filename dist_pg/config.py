@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -65,6 +66,15 @@ def _text(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, bool | int | float) else value
 
 
+def _wrapper(entry: Any) -> Any:
+    options = [*entry.values()] if isinstance(entry, dict) else [None]
+    if len(options) != 1 or not isinstance(options[0], dict | None):
+        raise ValueError(
+            "should be a name, or one name with its arguments, as in {Name: {size: 4}}"
+        )
+    return entry
+
+
 Count = Annotated[int, BeforeValidator(_count)]
 Real = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
 Text = Annotated[str, BeforeValidator(_text)]
@@ -113,6 +123,10 @@ class PolicyConfig(Group):
     initial_std: Real = Field(
         0.6, gt=0, description="Where it starts, in half-widths of the action range."
     )
+    network: str | None = Field(
+        None, description="Your own torch module, as `module:Class`, to put before those layers."
+    )
+    network_kwargs: dict[str, JsonValue] = Field({}, description="Its arguments.")
     observation_clip: Cap = Field(
         10.0, gt=0, description="Cap on a standardized observation, in standard deviations."
     )
@@ -121,9 +135,14 @@ class PolicyConfig(Group):
 class LearnerConfig(Group):
     window: Count = Field(4, ge=1, description="The replay holds this many updates' fresh steps.")
     passes: Real = Field(
-        10.0, gt=0, description="Times that `clip` trains the actor on a step in the step's life."
+        10.0,
+        gt=0,
+        le=10_000,
+        description="Times that `clip` trains the actor on a step in the step's life.",
     )
-    critic_passes: Real = Field(8.0, gt=0, description="The same for the critic, under any rule.")
+    critic_passes: Real = Field(
+        8.0, gt=0, le=10_000, description="The same for the critic, under any rule."
+    )
     minibatch: Count = Field(512, ge=1, description="Steps per minibatch.")
     critic_lr: Real = Field(2e-3, ge=0, description="The critic's Adam step size.")
     schedule: Literal["linear", "constant"] = Field(
@@ -146,12 +165,23 @@ class LearnerConfig(Group):
     timeout: Real = Field(
         600.0, gt=0, description="Seconds before a silent learner actor is replaced."
     )
+    max_replay_bytes: Count = Field(
+        4 * 10**9, ge=1, description="A run whose replay would need more memory is refused."
+    )
     threads: Count = Field(1, ge=1, le=1024, description="The learner's CPU threads.")
 
 
 class GuideConfig(Group):
     dataset: str | None = Field(None, description="A dataset whose episodes join the replay.")
     steps: Count = Field(1024, ge=1, le=10**7, description="Its steps in each update's replay.")
+
+
+class EvaluationConfig(Group):
+    episodes: Count = Field(5, ge=0, description="Deterministic episodes each time; 0 for none.")
+    every: Real = Field(60.0, ge=0, description="Seconds between evaluations; one more at the end.")
+    timeout: Real = Field(60.0, gt=0, description="Seconds that an evaluation or a video may take.")
+    video: bool = Field(False, description="Film an episode each time.")
+    video_steps: Count = Field(500, ge=1, description="The longest such video.")
 
 
 class ClusterConfig(Group):
@@ -195,6 +225,7 @@ class RunConfig(Group):
         None,
         description="Training again with the same key picks the run up, as a restarted job must.",
     )
+    log_model: bool = Field(True, description="Give MLflow the final policy as a model, and plots.")
     log_every: Count = Field(4096, ge=1, description="Steps between rows of metrics.")
     checkpoint_every: Real = Field(60.0, ge=0, description="Seconds between checkpoints.")
     keep_checkpoints: Count = Field(3, ge=1, description="How many of the newest are kept.")
@@ -207,6 +238,14 @@ class Config(Group):
     version: Literal[1] = Field(1, description="The version of the config format.")
     env: str = Field(min_length=1, description="A Gymnasium id, or `module:EnvId`.")
     env_kwargs: dict[str, JsonValue] = Field({}, description="Arguments for `gymnasium.make`.")
+    wrappers: list[Annotated[str | dict[str, JsonValue], AfterValidator(_wrapper)]] = Field(
+        [],
+        description="Applied in order: `Name`, `module:Class`, or either as a key with arguments.",
+    )
+    action_mask: Literal["auto", "info"] = Field(
+        "auto",
+        description="`auto` looks in the observation and for `action_masks()`; `info` there.",
+    )
     steps: Count = Field(1_000_000, ge=1, le=10**15, description="Environment steps to train on.")
     workers: Annotated[Count, Field(ge=0, le=MAX_WORKERS)] | Literal["auto"] = Field(
         2, description="Ray actors that sample, or `auto`; 0 samples in this process."
@@ -243,11 +282,20 @@ class Config(Group):
     policy: PolicyConfig = Field(default_factory=PolicyConfig)
     learner: LearnerConfig = Field(default_factory=LearnerConfig)
     guide: GuideConfig = Field(default_factory=GuideConfig)
+    evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
     cluster: ClusterConfig = Field(default_factory=ClusterConfig)
     run: RunConfig = Field(default_factory=RunConfig)
 
     @field_validator(
-        "env_kwargs", "sampling", "policy", "learner", "guide", "cluster", "run", mode="before"
+        "env_kwargs",
+        "sampling",
+        "policy",
+        "learner",
+        "guide",
+        "evaluation",
+        "cluster",
+        "run",
+        mode="before",
     )
     @classmethod
     def _heading_alone_is_empty(cls, value: Any) -> Any:

@@ -26,21 +26,21 @@ SPACES = [
 @given(value=st.floats(-1e6, 1e6, width=32))
 def test_any_sample_becomes_a_member_of_the_action_space(space, value):
     spaces = Spaces(space, space)
-    action = spaces.decode(np.full((1, spaces.action_size), value, np.float32))[0]
+    action = spaces.actions.decode(np.full((1, spaces.actions.size), value, np.float32))[0]
     assert action.dtype == space.dtype
     assert space.contains(np.asarray(action))
 
 
 def test_a_bounded_range_is_laid_over_minus_one_to_one_and_an_open_one_is_not_scaled():
     spaces = Spaces(Discrete(2), SPACES[2])
-    found = spaces.decode(np.float32([[0.5, 7, 2, -2], [-9, -7, -2, 2]]))
+    found = spaces.actions.decode(np.float32([[0.5, 7, 2, -2], [-9, -7, -2, 2]]))
     assert found.tolist() == [[75, 7, 7, -5], [0, -7, 5, -3]]
 
 
 def test_discrete_spaces_honour_their_start():
     spaces = Spaces(Discrete(3, start=-1), Discrete(2, start=5))
-    assert spaces.encode(-1).tolist() == [1, 0, 0]
-    assert spaces.decode(np.float32([[0], [1]])).tolist() == [5, 6]
+    assert spaces.observations.encode(-1).tolist() == [1, 0, 0]
+    assert spaces.actions.decode(np.float32([[0], [1]])).tolist() == [5, 6]
 
 
 @pytest.mark.parametrize("space", [*SPACES, Discrete(4, start=2)], ids=str)
@@ -52,7 +52,7 @@ def test_spaces_survive_json(space):
 @pytest.mark.parametrize(("space", "observation"), [(Discrete(3), 3), (SPACES[0], [1, 2, 3])])
 def test_an_observation_that_does_not_fit_is_refused(space, observation):
     with pytest.raises(InputError, match="observation"):
-        Spaces(space, space).encode(observation)
+        Spaces(space, space).observations.encode(observation)
 
 
 def test_other_spaces_are_refused_by_name():

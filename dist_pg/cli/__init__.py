@@ -7,7 +7,7 @@ from collections.abc import Callable
 import typer
 
 from dist_pg import interrupts
-from dist_pg.cli import data, operating, options, training, using
+from dist_pg.cli import data, many, operating, options, training, using
 from dist_pg.errors import InputError, TrainingError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app = typer.Typer(
 app.command(cls=options.ListsSettings)(training.train)
 _COMMANDS: list[Callable[..., None]] = [
     *(training.config, training.resume, using.evaluate, using.ui),
+    *(using.check, using.record, using.export, many.sweep, many.compare),
     *(training.submit, operating.status, operating.logs, operating.scale, operating.stop),
     *(data.collect, data.imitate, data.ope, data.study),
 ]

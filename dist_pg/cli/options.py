@@ -41,6 +41,8 @@ Address = Annotated[
     _text("--address", "URL", "A Ray cluster's dashboard, such as http://localhost:8265."),
 ]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once the job has its run id.")]
+OutFile = Annotated[str | None, _text("--out", "FILE", "By default in the run's folder.")]
+Best = Annotated[bool, typer.Option("--best", help="The best policy in evaluation, not the last.")]
 Episodes = Annotated[int, typer.Option("--episodes", min=1, metavar="N", help="Episodes to play.")]
 PlainSeed = Annotated[
     int, typer.Option("--seed", min=0, max=2**63 - 1, metavar="N", help="The random seed.")

@@ -33,7 +33,11 @@ def show(fields: dict[str, Any], *, as_json: bool) -> None:
         return
     width = max(map(len, fields))
     for name, value in fields.items():
-        print(f"{name:<{width}}  {_text(value)}")
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            table(value, tuple(key for key in value[0] if key != "error"))
+            continue
+        for item in value or [None] if isinstance(value, list) else [value]:
+            print(f"{name:<{width}}  {_text(item)}")
 
 
 def table(rows: list[dict[str, Any]], columns: tuple[str, ...]) -> None:

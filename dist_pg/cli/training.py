@@ -1,5 +1,7 @@
 """`train`, `config`, `submit` and `resume`."""
 
+from pathlib import Path
+
 from dist_pg.cli import options, output
 from dist_pg.errors import InputError
 
@@ -106,7 +108,14 @@ def resume(
                 run, settings, address=address, tracking_uri=tracking_uri, wait=not no_wait
             )
         from dist_pg.launch import training
+        from dist_pg.runs.sweeps import SweepFolder
 
+        if (sweep := SweepFolder(Path(run))).exists:
+            from dist_pg.launch import sweeping
+
+            if settings:
+                raise InputError("A sweep resumes with the settings that it started with.")
+            return sweeping.resume(sweep, tracking_uri)
         return training.resume(run, settings, tracking_uri=tracking_uri)
 
     output.report(work, as_json=as_json)

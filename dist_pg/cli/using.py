@@ -1,4 +1,4 @@
-"""`evaluate` and `ui`."""
+"""`evaluate`, `ui`, `check`, `record` and `export`."""
 
 from typing import Annotated
 
@@ -11,6 +11,7 @@ def evaluate(
     run: options.Run,
     episodes: options.Episodes = 10,
     seed: options.PlainSeed = 0,
+    best: options.Best = False,
     tracking_uri: options.TrackingUri = None,
     as_json: options.Json = False,
 ) -> None:
@@ -18,7 +19,9 @@ def evaluate(
     from dist_pg.launch import using
 
     output.report(
-        lambda: using.evaluate(run, episodes=episodes, seed=seed, tracking_uri=tracking_uri),
+        lambda: using.evaluate(
+            run, episodes=episodes, seed=seed, best=best, tracking_uri=tracking_uri
+        ),
         as_json=as_json,
     )
 
@@ -31,3 +34,48 @@ def ui(
     from dist_pg.runs import ui
 
     ui.serve(tracking_uri, port)
+
+
+def check(
+    target: options.Target, assignments: options.Set = None, as_json: options.Json = False
+) -> None:
+    """Look for an environment's faults, time it, and suggest a number of workers."""
+    from dist_pg.launch import checking
+
+    settings = options.settings(assignments)
+    output.report(lambda: checking.check(target, settings), as_json=as_json)
+
+
+def record(
+    run: options.Run,
+    steps: Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")] = 1000,
+    seed: options.PlainSeed = 0,
+    out: options.OutFile = None,
+    best: options.Best = False,
+    tracking_uri: options.TrackingUri = None,
+    as_json: options.Json = False,
+) -> None:
+    """Film one episode, and add the video to the run in MLflow."""
+    from dist_pg.launch import using
+
+    output.report(
+        lambda: using.record(
+            run, steps=steps, seed=seed, out=out, best=best, tracking_uri=tracking_uri
+        ),
+        as_json=as_json,
+    )
+
+
+def export(
+    run: options.Run,
+    out: options.OutFile = None,
+    best: options.Best = False,
+    tracking_uri: options.TrackingUri = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write the policy as ONNX, with its normalizer and action scaling inside."""
+    from dist_pg.launch import using
+
+    output.report(
+        lambda: using.export(run, out=out, best=best, tracking_uri=tracking_uri), as_json=as_json
+    )

@@ -8,8 +8,8 @@ import cloudpickle
 from threadpoolctl import threadpool_limits
 
 from dist_pg.batch import Delivery, Snapshot
-from dist_pg.envs.task import importing_from
 from dist_pg.errors import InputError, TrainingError
+from dist_pg.imports import importing_from
 from dist_pg.sampling.sampler import Sampler
 
 
@@ -29,12 +29,12 @@ class RolloutWorker:
     ) -> Failure | None:
         """The assignment stays serialized until the modules that it names can be imported."""
         os.environ.update(variables)
-        threadpool_limits(1)
         try:
             with importing_from(folders):
                 self._sampler = Sampler(cloudpickle.loads(assignment), number)
         except Exception as error:
             return _failure(error)
+        threadpool_limits(1)  # only now, since the sampler may have loaded torch
         return None
 
     def sample(self, snapshot: Snapshot, fragment: int) -> Delivery | Failure:

@@ -44,7 +44,7 @@ def choose(task: Task, setting: str) -> tuple[str, str]:
         return "gymnasium", "sampling.backend asks for it"
     if task.spec.entry_point not in BY_ENTRY_POINT:
         return "gymnasium", "this task has no batched version"
-    if task.spec.additional_wrappers:
+    if task.spec.additional_wrappers or task.wrappers:
         return "gymnasium", "the batched task has no wrappers"
     if unmatched := sorted((task.spec.kwargs.keys() | task.kwargs.keys()) - _MATCHED_OPTIONS):
         return "gymnasium", f"the batched task does not take {', '.join(unmatched)}"
@@ -61,7 +61,9 @@ def _agrees_in_trial(task: Task) -> bool:
         fast = BatchedMujocoEnvs(task, [0])
         pairs = [(fast.reset(), plain.reset())]
         for _ in range(_TRIAL_STEPS):
-            action = task.spaces.decode(generator.uniform(-1, 1, (1, task.spaces.action_size)))
+            action = task.spaces.actions.decode(
+                generator.uniform(-1, 1, (1, task.spaces.actions.size))
+            )
             pairs += zip(fast.step(action)[:4], plain.step(action)[:4], strict=True)
         return all(np.allclose(ours, theirs, rtol=1e-6, atol=1e-6) for ours, theirs in pairs)
     except (AttributeError, TypeError, ValueError):  # an option renamed, a shape changed

@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
+from dist_pg.envs.infos import InfoSums
 from dist_pg.envs.locomotion import BY_ENTRY_POINT
 from dist_pg.envs.task import Task
 from dist_pg.envs.vector import Step
@@ -31,6 +32,7 @@ class BatchedMujocoEnvs:
         self._physics = Batch(model, len(seeds), nthread=1, persistent=rules.reads_derived_fields)
         self._control = self._physics.bind("ctrl")
         self._rules = rules(self._physics, self._options)
+        self.infos = InfoSums()
         self._scratch = mujoco.MjData(model)
         self._generators = [np.random.default_rng(seed) for seed in seeds]
         self._all = np.arange(len(seeds))
@@ -51,6 +53,8 @@ class BatchedMujocoEnvs:
         self._age += 1 if active is None else active
 
         speed = (rules.position() - before) / self._dt
+        count = len(action) if moving is None else len(moving)
+        self.infos.add_total("info/x_velocity", sum(speed.tolist()), count)
         reward = options.forward_reward_weight * speed - rules.cost(action)
         terminated, truncated = np.zeros(len(action), bool), self._age >= self._time_limit
         if (healthy := rules.healthy()) is not None:

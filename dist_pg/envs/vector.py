@@ -1,10 +1,11 @@
 """The one interface to many environments, and its back end for any Gymnasium environment."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from dist_pg.envs.infos import InfoSums
 from dist_pg.envs.task import Task
 
 
@@ -19,10 +20,12 @@ class Step(NamedTuple):
 
 
 class Envs(Protocol):
+    infos: InfoSums
+
     def reset(self) -> np.ndarray:
         """Start every environment from its seed. Called once."""
 
-    def step(self, action: np.ndarray, active: np.ndarray | None = None) -> Step:
+    def step(self, action: Any, active: np.ndarray | None = None) -> Step:
         """Step the environments that the mask `active` marks, or all. The rest stand still."""
 
     def close(self) -> None: ...
@@ -30,7 +33,8 @@ class Envs(Protocol):
 
 class GymnasiumEnvs:
     def __init__(self, task: Task, seeds: Sequence[int]) -> None:
-        self._encode, self._seeds = task.spaces.encode, seeds
+        self._encode, self._seeds = task.spaces.observations.encode, seeds
+        self.infos = InfoSums()
         self._envs = [task.make() for _ in seeds]
         self._observation = np.zeros((len(seeds), task.spaces.features), np.float32)
 
@@ -39,13 +43,15 @@ class GymnasiumEnvs:
             self._observation[index] = self._encode(env.reset(seed=seed)[0])
         return self._observation.copy()
 
-    def step(self, action: np.ndarray, active: np.ndarray | None = None) -> Step:
+    def step(self, action: Any, active: np.ndarray | None = None) -> Step:
         count = len(self._envs)
         reward, finals = np.zeros(count), {}
         terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
         for index in range(count) if active is None else np.flatnonzero(active).tolist():
             env = self._envs[index]
-            observation, gain, died, timed_out, _ = env.step(action[index])
+            observation, gain, died, timed_out, info = env.step(action[index])
+            if info:
+                self.infos.add(info)
             reward[index] = gain if isinstance(gain, float) else np.asarray(gain).item()
             if died or timed_out:
                 terminated[index], truncated[index] = bool(died), bool(timed_out)

@@ -44,7 +44,7 @@ def evaluate(agent: Agent, steps: Steps, *, gamma: float, seed: int) -> OffPolic
     """Of the stochastic policy, from whole episodes."""
     actor = agent.actor
     features = actor.features(actor.normalize(steps.observation), steps.sequences)
-    log_prob = actor.distribution.log_prob(actor.mlp(features), steps.action)
+    log_prob = actor.distribution.log_prob(actor.output(features), steps.action)
     terms = off_policy.episode_terms(
         log_ratio=(log_prob - steps.log_prob).double(),
         reward=steps.reward.double(),

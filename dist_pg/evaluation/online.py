@@ -4,14 +4,20 @@ import itertools
 import logging
 from dataclasses import dataclass
 from statistics import fmean, pstdev
+from typing import Any, Protocol
 
 import numpy as np
 
 from dist_pg.envs.task import Task
 from dist_pg.errors import TrainingError
-from dist_pg.policies.policy import Policy
 
 log = logging.getLogger(__name__)
+
+
+class Policy(Protocol):
+    def reset(self) -> None: ...
+
+    def act(self, observation: Any) -> Any: ...
 
 
 @dataclass(frozen=True)

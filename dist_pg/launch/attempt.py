@@ -12,10 +12,10 @@ from dist_pg.errors import InputError, LearnerLost, TrainingError
 from dist_pg.launch import machine
 from dist_pg.launch.parts import Parts
 from dist_pg.launch.steering import Steering
-from dist_pg.learning.base import LearnerState
+from dist_pg.launch.watching import Watcher
 from dist_pg.progress import advice, display
 from dist_pg.progress.meter import Meter, Totals
-from dist_pg.runs import checkpoints, home, store
+from dist_pg.runs import checkpoints, home, model, plots, store
 from dist_pg.runs.checkpoints import Checkpoint
 from dist_pg.runs.folder import Record, RunFolder, Status
 from dist_pg.runs.tracker import Tracker
@@ -58,7 +58,8 @@ class Attempt:
         )
         self._group: LearnerGroup | None = None
         self._status: Status = "RUNNING"
-        self._saved: LearnerState
+        self._alarms = advice.Alarms(config)
+        self._saved: Checkpoint
         self._saved_at, self._logged_steps = time.monotonic(), -config.run.log_every
 
     def run(self) -> Result:
@@ -75,7 +76,7 @@ class Attempt:
                     stack.push(lambda _, error, __: self._conclude(error))
                     self._save()
                     self._steering.report("RUNNING")
-                    if self._saved.env_steps < config.steps:
+                    if self._saved.state.env_steps < config.steps:
                         self._train(self._start_source(workers))
                 if not self._flush() and self._lives_only_in_mlflow:
                     raise TrainingError("The run is done, but MLflow has not taken all of it.")
@@ -98,7 +99,7 @@ class Attempt:
             tracker.start()
             # The learner first: two runs, one with the GPU and one with the CPUs, would deadlock.
             if group := parts.learner_group(stack):
-                group.start(self._saved, steering.tick)
+                group.start(self._saved.state, steering.tick)
                 steering.learner = self._group = group
                 tracker.set_tag("device", group.device_type)
             source = steering.pool = parts.start_pool(stack, connection, steering.tick)
@@ -124,7 +125,8 @@ class Attempt:
 
     def _train(self, source: Source) -> None:
         config, learner = self._parts.config, self._steering.learner
-        with display.progress(self._meter, config.steps) as show:
+        watcher = Watcher(config, self._parts.assignment.task, self._folder, self._meter.totals)
+        with closing(watcher), display.progress(self._meter, config.steps) as show:
 
             def after_update() -> None:
                 show(learner.env_steps)
@@ -132,6 +134,7 @@ class Attempt:
                     self._log()
                 if time.monotonic() - self._saved_at >= config.run.checkpoint_every:
                     self._save()
+                watcher.tick(self._checkpoint)
                 self._steering.tick()
 
             try:
@@ -142,6 +145,8 @@ class Attempt:
                 with interrupts.deferred():
                     self._log()
                     self._save()
+            watcher.finish(self._checkpoint)
+        self._save()  # again, with the last evaluation's outcome
         advice.after_training(config, self._meter)
 
     def _outliving_learners(self, train: Callable[[], None]) -> None:
@@ -150,10 +155,10 @@ class Attempt:
             try:
                 if lost_at:
                     assert self._group
-                    self._group.start(self._saved, self._steering.tick)
+                    self._group.start(self._saved.state, self._steering.tick)
                 return train()
             except LearnerLost as error:
-                step = self._saved.env_steps
+                step = self._saved.state.env_steps
                 lost_at.append(step)
                 if lost_at.count(step) >= MAX_LEARNER_LOSSES:
                     raise TrainingError(f"The learner keeps failing. {error}") from None
@@ -164,14 +169,23 @@ class Attempt:
     def _log(self) -> None:
         if row := self._meter.take_row():
             self._logged_steps = self._steering.learner.env_steps
-            self._folder.append_metrics(self._logged_steps, row)
+            self._folder.append_metrics(self._logged_steps, row | machine.system_metrics())
+            self._alarms.look_at(row)
+
+    def _checkpoint(self) -> Checkpoint | None:
+        state, spaces = self._steering.learner.state(), self._parts.assignment.task.spaces
+        return state and Checkpoint(self._steering.config, spaces, state, self._meter.totals)
 
     def _save(self) -> None:
-        if state := self._steering.learner.state():
-            spaces, totals = self._parts.assignment.task.spaces, self._meter.totals
-            checkpoints.save(Checkpoint(self._steering.config, spaces, state, totals), self._folder)
-            self._saved = state
+        if checkpoint := self._checkpoint():
+            checkpoints.save(checkpoint, self._folder)
+            self._saved = checkpoint
         self._saved_at = time.monotonic()
+
+    def _make_model_and_plots(self) -> None:
+        artifacts = self._folder.artifacts
+        model.save(self._saved, self._record.module_folders, artifacts / "model")
+        plots.draw_weights(self._saved.state, artifacts / "plots/weights.png")
 
     def _conclude(self, error: BaseException | None) -> None:
         stopped = isinstance(error, KeyboardInterrupt)
@@ -180,7 +194,8 @@ class Attempt:
             self._steering.report(self._status)
             self._folder.write_record(self._record.model_copy(update={"status": self._status}))
         finally:  # MLflow learns of the end even if the disk is what failed
-            self._tracker.conclude(self._status)
+            wanted = error is None and self._parts.config.run.log_model
+            self._tracker.conclude(self._status, self._make_model_and_plots if wanted else None)
 
     @property
     def _lives_only_in_mlflow(self) -> bool:

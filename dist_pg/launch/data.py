@@ -13,7 +13,7 @@ from dist_pg.batch import Episode
 from dist_pg.errors import InputError, TrainingError
 from dist_pg.evaluation import off_policy
 from dist_pg.launch import machine, settings
-from dist_pg.launch.using import task_of
+from dist_pg.launch.using import open_run, task_of
 from dist_pg.learning.cloning import clone
 from dist_pg.learning.learner import Learner, choose_device
 from dist_pg.learning.steps import Steps
@@ -51,12 +51,11 @@ class Clone:
 def collect(
     run: str, *, episodes: int, seed: int, out: str | None, tracking_uri: str | None
 ) -> Collection:
-    folder = lookup.find(run, tracking_uri)
+    folder, checkpoint = open_run(run, tracking_uri)
     name = run if lookup.is_run_id(run) else folder.path.name
     path = home.place(out) if out else home.runs_folder() / "datasets" / f"{name}-v{seed}"
     require_unused(path)
-    checkpoint = checkpoints.read_newest(folder)
-    task, snapshot = task_of(checkpoint, folder), checkpoint.agent().actor.snapshot(0)
+    task, snapshot = task_of(checkpoint, folder), checkpoint.snapshot()
     returns, lengths = [], []
 
     def counted() -> Iterator[Episode]:
@@ -85,7 +84,7 @@ def imitate(
     dataset, uri = datasets.read(name), store.choose_uri(tracking_uri)
     if not (env := target or dataset.env):
         raise InputError(f"The dataset {name} does not name its environment; give --env.")
-    inherited = {} if target else {"env_kwargs": dataset.env_kwargs}
+    inherited = {} if target else dataset.env_settings
     config, task = settings.resolve(env, presets.merge(inherited, given))
     task.spaces.require_same(dataset.spaces, ours=config.env, theirs=f"the dataset {name}")
     device, seeds = choose_device(config.device), Seeds(config.seed, attempt=0)
@@ -126,7 +125,7 @@ def imitate(
 def evaluate_off_policy(
     run: str, name: str, *, gamma: float, seed: int, tracking_uri: str | None
 ) -> off_policy.OffPolicyEvaluation:
-    checkpoint = checkpoints.read_newest(lookup.find(run, tracking_uri))
+    checkpoint = open_run(run, tracking_uri)[1]
     dataset, spaces = datasets.read(name), checkpoint.spaces
     spaces.require_same(dataset.spaces, ours="the run", theirs=f"the dataset {name}")
     dataset.require_log_probs()

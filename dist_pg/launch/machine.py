@@ -5,6 +5,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import psutil
 import torch
 from threadpoolctl import threadpool_limits
 
@@ -27,3 +28,13 @@ def cpu_threads(count: int) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(before)
+
+
+def system_metrics() -> dict[str, float]:
+    """Of the driver's machine, under the names that MLflow's UI shows on their own tab."""
+    memory = psutil.virtual_memory()
+    return {
+        "system/cpu_utilization_percentage": psutil.cpu_percent(),
+        "system/system_memory_usage_megabytes": (memory.total - memory.available) / 1e6,
+        "system/driver_memory_megabytes": psutil.Process().memory_info().rss / 1e6,
+    }

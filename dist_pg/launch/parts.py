@@ -51,7 +51,7 @@ class Parts:
         """Take another run's weights and normalizers, but not its progress or its Adam state."""
         ours, theirs = self.config, f"init_from {self.config.init_from}"
         self.assignment.task.spaces.require_same(source.spaces, ours=ours.env, theirs=theirs)
-        for name in ("hidden", "memory", "std", "observation_clip"):
+        for name in ("hidden", "memory", "std", "observation_clip", "network", "network_kwargs"):
             needed = getattr(source.config.policy, name)
             if getattr(ours.policy, name) != needed:
                 raise InputError(f"{theirs} has another network; set policy.{name} to {needed}.")

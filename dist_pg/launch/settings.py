@@ -22,4 +22,22 @@ def find_task(config: Config, module_folders: Sequence[str]) -> tasks.Task:
     here = Path.cwd()
     full = [*(here / folder for folder in module_folders), here]
     relative = [folder.relative_to(here) for folder in full if folder.is_relative_to(here)]
-    return tasks.find(config.env, config.env_kwargs, list(dict.fromkeys(map(str, full + relative))))
+    folders = list(dict.fromkeys(map(str, full + relative)))
+    task = tasks.find(config.env, config.env_kwargs, folders, config.wrappers, config.action_mask)
+    _require_replay_fits(config, task)
+    return task
+
+
+def _require_replay_fits(config: Config, task: tasks.Task) -> None:
+    per_update = max(config.sampling.fresh_steps, config.sampling.envs_per_worker * config.fragment)
+    numbers = task.spaces.features + task.spaces.actions.size + config.policy.memory + 4
+    # An update holds three float32 copies: stored, joined and normalized.
+    needed, limit = (
+        3 * 4 * numbers * per_update * config.learner.window,
+        config.learner.max_replay_bytes,
+    )
+    if needed > limit:
+        raise InputError(
+            f"The replay would need {needed / 1e9:.3g} GB, and learner.max_replay_bytes is "
+            f"{limit / 1e9:.3g} GB. Raise that, or lower sampling.fresh_steps or learner.window."
+        )

@@ -6,13 +6,13 @@ torch is imported late, so that bad input is refused without the seconds that it
 import logging
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dist_pg.config import Config
-from dist_pg.envs.task import Task
+from dist_pg.envs.task import Task, name_factory
 from dist_pg.errors import InputError
 from dist_pg.launch.settings import resolve
 from dist_pg.progress import display
@@ -33,19 +33,20 @@ log = logging.getLogger(__name__)
 
 
 def train(
-    target: str | os.PathLike[str],
+    target: str | os.PathLike[str] | Callable[..., Any],
     *,
     out: str | os.PathLike[str] | None = None,
     tracking_uri: str | None = None,
     **settings: Any,
 ) -> "Result":
-    """Train on `target`: a Gymnasium id, `module:EnvId` or a YAML config.
+    """Train on `target`: a Gymnasium id, `module:EnvId`, a YAML config, or a function that makes one.
 
     Any setting can be a keyword, and a group of them a dict: `learner={"passes": 8}`.
     Raises `InputError` before anything starts, `TrainingError` if the run fails, and
     `KeyboardInterrupt` after saving if it is stopped.
     """
-    return start(os.fspath(target), settings, out=out, tracking_uri=tracking_uri)
+    name = name_factory(target) if callable(target) else os.fspath(target)
+    return start(name, settings, out=out, tracking_uri=tracking_uri)
 
 
 @display.notices()
@@ -58,6 +59,10 @@ def start(
 ) -> "Result":
     config, task = resolve(target, settings)
     uri, path = store.choose_uri(tracking_uri), None if out is None else home.place(out)
+    return begin(config, task, path, uri)
+
+
+def begin(config: Config, task: Task, path: Path | None, uri: str) -> "Result":
     earlier = lookup.by_key(config.run.key, config.run.experiment, uri) if config.run.key else None
     if earlier and earlier.checkpoints:
         return _pick_up(earlier, config, task, path, uri)
@@ -71,7 +76,7 @@ def start(
     number = earlier.attempt + 1 if earlier else 0
     parts = Parts(config, task, number)
     if config.init_from:
-        parts.start_from(checkpoints.read_newest(lookup.find(config.init_from, tracking_uri)))
+        parts.start_from(checkpoints.read_newest(lookup.find(config.init_from, uri)))
     folder = RunFolder.create(path, config.env)
     with folder.owned():
         return Attempt(parts, Totals(), folder, _record(number, task, uri), uri).run()

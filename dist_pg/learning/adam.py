@@ -15,7 +15,7 @@ class Adam:
     """Makes the module's parameters views of `weights`, and their `grad` views of `gradient`."""
 
     def __init__(self, module: nn.Module, *, max_grad_norm: float) -> None:
-        self.parameters = list(module.parameters())
+        self.parameters = [each for each in module.parameters() if each.requires_grad]
         self.weights = nn.utils.parameters_to_vector(self.parameters).detach()
         self.gradient = torch.zeros_like(self.weights)
         self._mean, self._square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)

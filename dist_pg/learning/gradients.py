@@ -20,16 +20,17 @@ def log_prob_and_backward(
     It overwrites each parameter's `grad` with that of `sum(C * log pi + bonus * entropy)`.
     """
     distribution, mlp = actor.distribution, actor.mlp
-    if actor.cell is None:
+    by_hand = actor.cell is None and actor.encoder is None
+    if by_hand:
         activations = mlp.activations(inputs)
-        output = activations[-1]
+        output = actor.masked(activations[-1], inputs)
     else:
         with torch.enable_grad():
-            output = mlp(actor.features(inputs, sequences))
+            output = actor.output(actor.features(inputs, sequences))
 
     @torch.no_grad()
     def backward(coefficient: Tensor, bonus: float) -> None:
-        if actor.cell is None:
+        if by_hand:
             mlp.backward(activations, distribution.backward(output, action, coefficient, bonus))
         else:
             actor.zero_grad(set_to_none=False)

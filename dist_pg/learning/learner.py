@@ -14,6 +14,7 @@ from dist_pg.learning import critic
 from dist_pg.learning.adam import Adam
 from dist_pg.learning.base import BaseLearner, LearnerState
 from dist_pg.learning.minibatches import Shuffler
+from dist_pg.learning.profile import WeightProfile
 from dist_pg.learning.replay import Entry, Replay
 from dist_pg.learning.rules import RULES, Update
 from dist_pg.learning.scoring import Scored, score
@@ -48,6 +49,7 @@ class Learner(BaseLearner):
             "critic": Adam(agent.critic, max_grad_norm=cap),
         }
         self._replay = Replay(window=config.learner.window)
+        self._profile = WeightProfile(device)
         self._guides = [guide.to(device) for guide in guides]
         self._shuffler = Shuffler(config.learner.minibatch, np.random.default_rng(seed), team)
         self._is_whole = True
@@ -56,7 +58,7 @@ class Learner(BaseLearner):
         return self.agent.actor.snapshot(self.version)
 
     def state(self) -> LearnerState | None:
-        parts = {"agent": self.agent.state_dict()}
+        parts = {"agent": self.agent.state_dict(), "profile": self._profile.sums}
         parts |= {f"adam.{name}": adam.state() for name, adam in self.optimizers.items()}
         tensors = {
             f"{part}.{name}": tensor.detach().cpu().clone()
@@ -69,6 +71,8 @@ class Learner(BaseLearner):
         self.agent.load_state_dict(state.part("agent"))
         for name, adam in self.optimizers.items():
             adam.restore(state.part(f"adam.{name}"))
+        for name, sums in state.part("profile").items():
+            self._profile.sums[name].copy_(sums)
         self.env_steps, self.version = state.env_steps, state.version
 
     @property
@@ -141,8 +145,15 @@ class Learner(BaseLearner):
             missing -= len(drawn[-1])
         return drawn
 
+    def _gpu_memory(self) -> dict[str, float]:
+        if self.device_type != "cuda":
+            return {}
+        return {"system/gpu_memory_megabytes": torch.cuda.memory_reserved(self.device) / 1e6}
+
     def _describe(self, window: list[Entry], scored: Scored) -> dict[str, float]:
         lags = [self.version - entry.version for entry in window]
+        sizes = [len(entry.steps) for entry in window]
+        self._profile.add(scored.weight, scored.steps.lengths, np.repeat(lags, sizes))
         log_ratio, target = scored.log_ratio, scored.value_target
         on_device: dict[str, Tensor] = {
             "weights/ess": effective_fraction(scored.weight),
@@ -155,10 +166,13 @@ class Learner(BaseLearner):
                 1 - (target - scored.value).var(correction=0) / target.var(correction=0)
             ),
         }
+        if (std := self.agent.actor.distribution.std(scored.output)) is not None:
+            on_device["policy/std"] = std
         values = torch.stack(list(on_device.values())).tolist()
         return dict(zip(on_device, values, strict=True)) | {
-            "lag/mean": float(np.average(lags, weights=[len(entry.steps) for entry in window])),
+            "lag/mean": float(np.average(lags, weights=sizes)),
             "lag/max": max(lags),
+            **self._gpu_memory(),
             "learner/lr": self.config.lr * self.schedule,
             "learner/replay_steps": len(target),
         }

@@ -37,7 +37,7 @@ def score(agent: Agent, steps: Steps, config: Config) -> Scored:
     actor = agent.actor
     inputs = actor.normalize(steps.observation)
     features = actor.features(inputs, steps.sequences)
-    output = actor.mlp(features)
+    output = actor.output(features)
     log_prob = actor.distribution.log_prob(output, steps.action)
     log_ratio = log_prob - steps.log_prob
 

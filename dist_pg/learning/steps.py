@@ -80,7 +80,10 @@ class Steps:
         cls, episodes: Sequence[Episode], spaces: Spaces, memory_width: int, device: torch.device
     ) -> "Steps":
         lengths = np.array([len(episode.reward) for episode in episodes])
-        seen = [np.stack([spaces.encode(row) for row in each.observation]) for each in episodes]
+        seen = [
+            np.stack([spaces.observations.encode(row) for row in each.observation])
+            for each in episodes
+        ]
         unknown = [np.full(length, np.nan) for length in lengths]
         log_probs = [
             missing if each.log_prob is None else each.log_prob

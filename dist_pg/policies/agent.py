@@ -1,11 +1,14 @@
 """The networks that the learner trains: an actor and a critic."""
 
+import numpy as np
 import torch
+from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from dist_pg.batch import Snapshot
 from dist_pg.config import PolicyConfig
-from dist_pg.policies import distributions
+from dist_pg.policies import distributions, encoders
+from dist_pg.policies.acting import IMPOSSIBLE
 from dist_pg.policies.memory import Sequences, unroll
 from dist_pg.policies.mlp import Mlp
 from dist_pg.policies.normalizer import Normalizer
@@ -13,19 +16,21 @@ from dist_pg.spaces import Spaces
 
 
 class Actor(nn.Module):
-    """observation -> `normalize` -> inputs -> (memory) -> features -> `mlp` -> `distribution`.
+    """observation -> `normalize` -> inputs -> `features` -> `output` -> `distribution`.
 
-    The features are the inputs, followed by the GRU's state if there is one.
+    The features, which the critic reads too, are the inputs and then the GRU's state if any.
     """
 
     def __init__(self, spaces: Spaces, config: PolicyConfig) -> None:
         super().__init__()
         self.observation_clip, self.memory_width = config.observation_clip, config.memory
-        self.normalizer = Normalizer((spaces.features,))
-        self.cell = nn.GRUCell(spaces.features, config.memory) if config.memory else None
+        self._mask = spaces.mask
+        self.normalizer = _observation_normalizer(spaces)
+        self.encoder = encoders.for_observations(spaces, config)
+        width = self.encoder.width if self.encoder else spaces.features
+        self.cell = nn.GRUCell(width, config.memory) if config.memory else None
         self.distribution = distributions.for_actions(spaces, config)
-        features = spaces.features + config.memory
-        self.mlp = Mlp(features, config.hidden, self.distribution.outputs, gain=0.01)
+        self.mlp = Mlp(width + config.memory, config.hidden, self.distribution.outputs, gain=0.01)
 
     def normalize(self, observation: Tensor) -> Tensor:
         clip = self.observation_clip
@@ -36,7 +41,7 @@ class Actor(nn.Module):
         inputs = self.normalize(observation)
         if self.cell is None:
             return inputs, memory
-        memory = self.cell(inputs, memory)
+        memory = self.cell(self._encode(inputs), memory)
         return torch.cat([inputs, memory], -1), memory
 
     def features(self, inputs: Tensor, sequences: Sequences | None) -> Tensor:
@@ -44,7 +49,20 @@ class Actor(nn.Module):
         if self.cell is None:
             return inputs
         assert sequences is not None
-        return torch.cat([inputs, unroll(self.cell, inputs, sequences)], -1)
+        return torch.cat([inputs, unroll(self.cell, self._encode(inputs), sequences)], -1)
+
+    def output(self, features: Tensor) -> Tensor:
+        return self.masked(self.mlp(self._encode(features)), features)
+
+    def masked(self, output: Tensor, features: Tensor) -> Tensor:
+        """The logits come last in the output."""
+        if self._mask is None:
+            return output
+        penalty = IMPOSSIBLE * (features[:, self._mask] <= 0).to(output.dtype)
+        return output + nn.functional.pad(penalty, (output.shape[1] - penalty.shape[1], 0))
+
+    def _encode(self, features: Tensor) -> Tensor:
+        return self.encoder(features) if self.encoder else features
 
     def snapshot(self, version: int) -> Snapshot:
         weights = self.state_dict().items()
@@ -57,11 +75,16 @@ class Critic(nn.Module):
     def __init__(self, spaces: Spaces, config: PolicyConfig) -> None:
         super().__init__()
         self.normalizer = Normalizer(())
+        self.encoder = encoders.for_observations(spaces, config)
+        width = self.encoder.width if self.encoder else spaces.features
         # All values start at exactly 0, which no scale of reward makes large.
-        self.mlp = Mlp(spaces.features + config.memory, config.hidden, 1, gain=0.0)
+        self.mlp = Mlp(width + config.memory, config.hidden, 1, gain=0.0)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.normalizer.restore(self.mlp(features).squeeze(-1))
+        return self.normalizer.restore(self.standardized(features).squeeze(-1))
+
+    def standardized(self, features: Tensor) -> Tensor:
+        return self.mlp(self.encoder(features) if self.encoder else features)
 
     @torch.no_grad()
     def rescale(self, targets: Tensor) -> None:
@@ -81,3 +104,32 @@ class Agent(nn.Module):
             torch.default_generator.manual_seed(seed)
             self.actor = Actor(spaces, config)
             self.critic = Critic(spaces, config)
+
+
+class ActorOnArrays:
+    """For a worker whose network has no NumPy form."""
+
+    def __init__(self, spaces: Spaces, config: PolicyConfig) -> None:
+        with torch.random.fork_rng(devices=[]):
+            self._actor = Actor(spaces, config)
+
+    def adopt(self, snapshot: Snapshot) -> None:
+        self._actor.load_state_dict({name: torch.tensor(w) for name, w in snapshot.weights.items()})
+
+    @torch.no_grad()
+    def output(self, observation: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        features, after = self._actor.step(torch.from_numpy(observation), torch.from_numpy(memory))
+        return self._actor.output(features).numpy(), after.numpy()
+
+
+def _observation_normalizer(spaces: Spaces) -> Normalizer:
+    """Masks stay as they are. Images go by their bounds: a pixel's own moments would blow
+    up whatever seldom moves, and a convolution needs all its pixels in the same units."""
+    normalizer, observations = Normalizer((spaces.features,)), spaces.observations
+    for leaf, columns in zip(observations.leaves, observations.columns, strict=True):
+        if leaf.image_axis is not None and isinstance(leaf.space, Box):
+            low, high = float(leaf.space.low.min()), float(leaf.space.high.max())
+            normalizer.pin(columns, shift=low, scale=(high - low) or 1)
+    if spaces.mask:
+        normalizer.pin(spaces.mask, shift=0, scale=1)
+    return normalizer

@@ -3,12 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 
+import numpy as np
 import torch
-from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
 from dist_pg.config import PolicyConfig
-from dist_pg.policies.acting import LOG_SQRT_TAU, LOG_STD_REACH
+from dist_pg.policies.acting import IMPOSSIBLE, LOG_SQRT_TAU, LOG_STD_REACH
 from dist_pg.spaces import Spaces
 
 
@@ -35,6 +35,10 @@ class Distribution(nn.Module, ABC):
     def kl(self, old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> Tensor:
         """`KL(old || new)` for each row."""
 
+    def std(self, output: Tensor) -> Tensor | None:
+        """The mean standard deviation, if there is one."""
+        return None
+
     def backward(self, output: Tensor, action: Tensor, weight: Tensor, bonus: float) -> Tensor:
         """Differentiate `sum(weight * log_prob + bonus * entropy)`.
 
@@ -52,28 +56,38 @@ class Distribution(nn.Module, ABC):
 
 
 class Categorical(Distribution):
-    def __init__(self, choices: int) -> None:
+    """Independent choices, each among its own number of values."""
+
+    _index: Tensor
+
+    def __init__(self, logit_index: np.ndarray, logits: int) -> None:
         super().__init__()
-        self.outputs = choices
+        self.outputs = logits
+        self.register_buffer("_index", torch.tensor(logit_index), persistent=False)
 
     def natural_form(self, output: Tensor) -> tuple[Tensor, ...]:
-        return (output.log_softmax(-1),)
+        """Log-probabilities, `[N, choices, most values]`."""
+        padded = nn.functional.pad(output, (0, 1), value=2 * IMPOSSIBLE)
+        logits = padded.index_select(1, self._index.flatten()).unflatten(1, self._index.shape)
+        return (logits.log_softmax(-1),)
 
     def sample(self, output: Tensor, generator: torch.Generator) -> Tensor:
-        return output.softmax(-1).multinomial(1, generator=generator).to(output.dtype)
+        chances = self.natural_form(output)[0].exp()
+        drawn = chances.flatten(0, 1).multinomial(1, generator=generator)
+        return drawn.view(chances.shape[:2]).to(output.dtype)
 
     def mode(self, output: Tensor) -> Tensor:
-        return output.argmax(-1, keepdim=True).to(output.dtype)
+        return self.natural_form(output)[0].argmax(-1).to(output.dtype)
 
     def log_prob(self, output: Tensor, action: Tensor) -> Tensor:
-        return output.log_softmax(-1).gather(-1, action.long()).squeeze(-1)
+        return self.natural_form(output)[0].gather(-1, action.long()[..., None]).sum((1, 2))
 
     def entropy(self, output: Tensor) -> Tensor:
-        log_probs = output.log_softmax(-1)
-        return -(log_probs.exp() * log_probs).sum(-1)
+        [log_probs] = self.natural_form(output)
+        return -(log_probs.exp() * log_probs).sum((1, 2))
 
     def kl(self, old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> Tensor:
-        return (old[0].exp() * (old[0] - new[0])).sum(-1)
+        return (old[0].exp() * (old[0] - new[0])).sum((1, 2))
 
 
 class Gaussian(Distribution):
@@ -112,6 +126,9 @@ class Gaussian(Distribution):
         shift = (old_mean - mean) / log_std.exp()
         return (0.5 * ((2 * narrowing).expm1() + shift.square()) - narrowing).sum(-1)
 
+    def std(self, output: Tensor) -> Tensor:
+        return self.natural_form(output)[1].exp().mean()
+
     def backward(self, output: Tensor, action: Tensor, weight: Tensor, bonus: float) -> Tensor:
         """With `z = (a - mean) / std`, the score is `z / std` and, for log std, `z^2 - 1`."""
         std = self.log_std.exp()
@@ -136,9 +153,54 @@ class StateDependentGaussian(Gaussian):
     backward = Distribution.backward
 
 
+class Mixed(Distribution):
+    """A Gaussian and, independent of it, some choices."""
+
+    def __init__(self, gaussian: Gaussian, categorical: Categorical) -> None:
+        super().__init__()
+        self.gaussian, self.categorical = gaussian, categorical
+        self.outputs = gaussian.outputs + categorical.outputs
+
+    def natural_form(self, output: Tensor) -> tuple[Tensor, ...]:
+        return tuple(form for part, own in self._parts(output) for form in part.natural_form(own))
+
+    def sample(self, output: Tensor, generator: torch.Generator) -> Tensor:
+        return torch.cat([part.sample(own, generator) for part, own in self._parts(output)], -1)
+
+    def mode(self, output: Tensor) -> Tensor:
+        return torch.cat([part.mode(own) for part, own in self._parts(output)], -1)
+
+    def log_prob(self, output: Tensor, action: Tensor) -> Tensor:
+        (gaussian, first), (categorical, rest) = self._parts(output)
+        size = len(self.gaussian.log_std)
+        return gaussian.log_prob(first, action[:, :size]) + categorical.log_prob(
+            rest, action[:, size:]
+        )
+
+    def entropy(self, output: Tensor) -> Tensor:
+        return torch.stack([part.entropy(own) for part, own in self._parts(output)]).sum(0)
+
+    def kl(self, old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> Tensor:
+        return self.gaussian.kl(old[:2], new[:2]) + self.categorical.kl(old[2:], new[2:])
+
+    def std(self, output: Tensor) -> Tensor:
+        return self.gaussian.std(output[:, : self.gaussian.outputs])
+
+    def _parts(self, output: Tensor) -> list[tuple[Distribution, Tensor]]:
+        edge = self.gaussian.outputs
+        return [(self.gaussian, output[:, :edge]), (self.categorical, output[:, edge:])]
+
+
 def for_actions(spaces: Spaces, config: PolicyConfig) -> Distribution:
-    if isinstance(spaces.action, Discrete):
-        return Categorical(int(spaces.action.n))
-    if config.std == "state-dependent":
-        return StateDependentGaussian(spaces.action_size, config.initial_std)
-    return Gaussian(spaces.action_size, config.initial_std, trainable=config.std == "trainable")
+    actions = spaces.actions
+    gaussian: Gaussian | None = None
+    if actions.continuous and config.std == "state-dependent":
+        gaussian = StateDependentGaussian(actions.continuous, config.initial_std)
+    elif actions.continuous:
+        gaussian = Gaussian(
+            actions.continuous, config.initial_std, trainable=config.std == "trainable"
+        )
+    if gaussian and not actions.choices:
+        return gaussian
+    categorical = Categorical(actions.logit_index, sum(actions.choices))
+    return Mixed(gaussian, categorical) if gaussian else categorical

@@ -16,6 +16,7 @@ class Normalizer(nn.Module):
     variance: Tensor
     shift: Tensor
     scale: Tensor
+    _pinned: Tensor
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
@@ -24,6 +25,11 @@ class Normalizer(nn.Module):
         self.register_buffer("variance", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("shift", torch.zeros(shape))
         self.register_buffer("scale", torch.ones(shape))
+        self.register_buffer("_pinned", torch.zeros(shape, dtype=torch.bool), persistent=False)
+
+    def pin(self, columns: slice, *, shift: float, scale: float) -> None:
+        """These columns keep a fixed shift and scale."""
+        self.shift[columns], self.scale[columns], self._pinned[columns] = shift, scale, True
 
     def update(self, rows: Tensor) -> None:
         """Merge the moments of `[N, *shape]` rows, by Chan's formula."""
@@ -34,9 +40,11 @@ class Normalizer(nn.Module):
         share, gap = len(rows) / self.count, mean - self.mean
         self.mean += share * gap
         self.variance += share * (variance - self.variance + (1 - share) * gap.square())
-        self.shift.copy_(self.mean)
-        self.scale.copy_(self.variance.sqrt().maximum(_MIN_RELATIVE_STD * self.mean.abs()))
-        self.scale.clamp_(min=_MIN_STD)
+        scale = (
+            self.variance.sqrt().maximum(_MIN_RELATIVE_STD * self.mean.abs()).clamp(min=_MIN_STD)
+        )
+        self.shift.copy_(self.shift.where(self._pinned, self.mean))
+        self.scale.copy_(self.scale.where(self._pinned, scale))
 
     def standardize(self, value: Tensor) -> Tensor:
         return (value - self.shift).div_(self.scale)

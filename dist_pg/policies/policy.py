@@ -30,12 +30,12 @@ class Policy:
     def act(self, observation: Any, *, deterministic: bool = True) -> Any:
         """A member of the action space: the likeliest, or else a sample."""
         features, self._memory = self._step(observation)
-        output, distribution = self._actor.mlp(features), self._actor.distribution
+        output, distribution = self._actor.output(features), self._actor.distribution
         if deterministic:
             action = distribution.mode(output)
         else:
             action = distribution.sample(output, self._generator)
-        return self._spaces.decode(action.numpy())[0]
+        return self._spaces.actions.decode(action.numpy())[0]
 
     @torch.no_grad()
     def value(self, observation: Any) -> float:
@@ -43,7 +43,7 @@ class Policy:
         return self._critic(self._step(observation)[0]).item()
 
     def _step(self, observation: Any) -> tuple[Tensor, Tensor]:
-        encoded = self._spaces.encode(observation)
+        encoded = self._spaces.observations.encode(observation)
         if not np.isfinite(encoded).all():
             raise InputError("The observation holds a NaN or an infinity.")
         return self._actor.step(torch.from_numpy(encoded)[None], self._memory)

@@ -1,10 +1,16 @@
 """Plain words on what limits a run, each with the setting to change."""
 
 import logging
+from collections import Counter
 from typing import Literal
 
 from dist_pg.config import Config
 from dist_pg.progress.meter import Meter
+
+LOW_ESS = 0.1
+LOW_STD_SHARE = 0.02
+IDLE_SHARE = 0.6
+_ROWS = 5
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +34,33 @@ def before_training(config: Config) -> None:
             config.worker_count,
             config.lag_bound,
         )
+
+
+class Alarms:
+    """Each is raised once, when its sign has lasted for several rows of metrics in a row."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._streaks: Counter[str] = Counter()
+        self._raised: set[str] = set()
+
+    def look_at(self, row: dict[str, float]) -> None:
+        config = self._config
+        trainable = config.policy.std != "fixed"
+        signs = {
+            "The importance weights have collapsed: most of the replay counts for nothing. "
+            "Lower prefix_decay, lr or learner.window.": row["weights/ess"] < LOW_ESS,
+            "The policy's std has collapsed, so it hardly explores. Raise learner.entropy_bonus, "
+            "or set policy.std: fixed.": trainable
+            and row.get("policy/std", 1e9) < LOW_STD_SHARE * config.policy.initial_std,
+            "The workers are idle most of the time, waiting for the learner. Lower workers or "
+            "learner.passes.": config.worker_count > 1 and row["waiting/workers"] > IDLE_SHARE,
+        }
+        for message, holds in signs.items():
+            self._streaks[message] = (self._streaks[message] + 1) * holds
+            if self._streaks[message] >= _ROWS and message not in self._raised:
+                self._raised.add(message)
+                log.warning(message)
 
 
 def after_training(config: Config, meter: Meter) -> None:

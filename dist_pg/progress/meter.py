@@ -26,6 +26,7 @@ class Totals:
     updates: int = 0
     lag_sum: float = 0.0
     ess_sum: float = 0.0
+    best_return: float | None = None  # in evaluation
 
     @property
     def return_mean(self) -> float | None:
@@ -52,6 +53,7 @@ class Meter:
         self._recent_seconds: defaultdict[str, float] = defaultdict(float)
         # These cover the time since the last row.
         self._row_seconds: defaultdict[str, float] = defaultdict(float)
+        self._row_infos: dict[str, tuple[float, int]] = {}
         self._row_updates: list[dict[str, float]] = []
 
     @contextmanager
@@ -71,6 +73,9 @@ class Meter:
         recent = delivery.episodes[-RECENT_EPISODES:]
         totals.returns = [*totals.returns, *(gain for gain, _ in recent)][-RECENT_EPISODES:]
         totals.lengths = [*totals.lengths, *(length for _, length in recent)][-RECENT_EPISODES:]
+        for name, (total, count) in delivery.infos.items():
+            before, seen = self._row_infos.get(name, (0.0, 0))
+            self._row_infos[name] = before + total, seen + count
         if accepted:
             self._steps += delivery.batch.steps
         else:
@@ -110,7 +115,8 @@ class Meter:
                 "episode/return": fmean(totals.returns),
                 "episode/length": fmean(totals.lengths),
             }
-        self._row_updates = []
+        row |= {name: total / count for name, (total, count) in self._row_infos.items()}
+        self._row_updates, self._row_infos = [], {}
         self._row_seconds.clear()
         return {name: value for name, value in row.items() if math.isfinite(value)}
 

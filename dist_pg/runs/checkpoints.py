@@ -10,6 +10,7 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from dist_pg.batch import Snapshot
 from dist_pg.config import Config, validate
 from dist_pg.errors import InputError
 from dist_pg.learning.base import LearnerState
@@ -40,9 +41,12 @@ class Checkpoint:
         agent.load_state_dict(self.state.part("agent"))
         return agent
 
+    def snapshot(self) -> Snapshot:
+        weights = self.state.part("agent.actor").items()
+        return Snapshot(self.state.version, {name: value.numpy() for name, value in weights})
 
-def save(checkpoint: Checkpoint, folder: RunFolder) -> None:
-    """Write it, and delete all but the newest `run.keep_checkpoints` up to it."""
+
+def write(checkpoint: Checkpoint, path: Path) -> None:
     state = json.dumps(
         {
             "config": checkpoint.config.model_dump(),
@@ -57,8 +61,14 @@ def save(checkpoint: Checkpoint, folder: RunFolder) -> None:
         "state": state,
         "sha256": _digest(state, checkpoint.state.tensors),
     }
-    path = folder.checkpoints / f"step-{checkpoint.state.env_steps:015d}.safetensors"
+    path.parent.mkdir(exist_ok=True)
     write_atomically(path, safetensors.torch.save(checkpoint.state.tensors, header))
+
+
+def save(checkpoint: Checkpoint, folder: RunFolder) -> None:
+    """Write it, and delete all but the newest `run.keep_checkpoints` up to it."""
+    path = folder.checkpoints / f"step-{checkpoint.state.env_steps:015d}.safetensors"
+    write(checkpoint, path)
     folder.last_saved = path
     # Later ones can only be damaged ones that a resume passed over; they do not count as kept.
     up_to_this = [other for other in newest_first(folder) if other <= path]
@@ -85,6 +95,19 @@ def read_newest(folder: RunFolder) -> Checkpoint:
     if damaged:
         raise InputError(f"Every checkpoint in {folder.path} is damaged: {', '.join(damaged[:3])}.")
     raise InputError(f"{folder.path} holds no checkpoint.")
+
+
+def read_best(folder: RunFolder) -> Checkpoint:
+    if not folder.best_file.exists():
+        raise InputError("This run has no best policy, because no evaluation of it has ended.")
+    return read_file(folder.best_file)
+
+
+def read_file(path: Path) -> Checkpoint:
+    try:
+        return _read(path)
+    except _Damaged:
+        raise InputError(f"{path} is damaged.") from None
 
 
 def _read(path: Path) -> Checkpoint:

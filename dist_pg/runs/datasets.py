@@ -5,6 +5,7 @@ log-probability, or its log-density in the environment's units. Like all of Mina
 have a first row for the reset, which is unused.
 """
 
+import importlib
 import json
 import os
 import shutil
@@ -18,10 +19,12 @@ from typing import Any
 
 import numpy as np
 
+from dist_pg import imports
 from dist_pg.batch import Episode
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError
 from dist_pg.spaces import Spaces
+from dist_pg.spaces.leaves import stack, unstack
 
 FORMAT = 1
 
@@ -32,7 +35,7 @@ class Dataset:
     spaces: Spaces
     episodes: list[Episode]
     env: str | None
-    env_kwargs: dict[str, Any]
+    env_settings: dict[str, Any]  # its arguments and wrappers
 
     def require_log_probs(self) -> None:
         if any(episode.log_prob is None for episode in self.episodes):
@@ -56,7 +59,12 @@ def write(path: Path, task: Task, episodes: Iterable[Episode]) -> None:
             partial / "data", spaces.observation, spaces.action, jpeg_encoding=False
         )
         storage.update_episodes(_buffer(episode, spaces) for episode in episodes)
-        origin = {"env": task.name, "env_kwargs": task.kwargs}
+        settings = {
+            "env_kwargs": task.kwargs,
+            "wrappers": task.wrappers,
+            "action_mask": task.action_mask,
+        }
+        origin = {"env": task.name, **settings}
         metadata = {
             "dataset_id": path.name,
             "minari_version": minari.__version__,
@@ -95,7 +103,10 @@ def read(name: str, folders: Sequence[str] = ()) -> Dataset:
         raise InputError(f"The dataset {name} is damaged: {str(error)[:200]}") from None
     if not episodes:
         raise InputError(f"The dataset {name} has no episodes.")
-    return Dataset(name, spaces, episodes, origin["env"], origin["env_kwargs"])
+    settings = {
+        key: origin[key] for key in ("env_kwargs", "wrappers", "action_mask") if key in origin
+    }
+    return Dataset(name, spaces, episodes, origin["env"], settings)
 
 
 def locate(name: str, folders: Sequence[str] = ()) -> Path:
@@ -118,12 +129,12 @@ def _buffer(episode: Episode, spaces: Spaces) -> Any:
     assert episode.log_prob is not None
     is_last = np.arange(len(episode.reward)) == len(episode.reward) - 1
     infos = {
-        "unclipped_action": spaces.to_env_units(episode.action),
-        "log_prob": episode.log_prob.astype(np.float64) - spaces.log_action_scale,
+        "unclipped_action": spaces.actions.to_env_units(episode.action),
+        "log_prob": episode.log_prob.astype(np.float64) - spaces.actions.log_scale,
     }
     return _minari().data_collector.EpisodeBuffer(
-        observations=episode.observation,
-        actions=spaces.decode(episode.action),
+        observations=stack(spaces.observation, episode.observation),
+        actions=stack(spaces.action, list(spaces.actions.decode(episode.action))),
         rewards=episode.reward,
         terminations=is_last & episode.terminated,
         truncations=is_last & (not episode.terminated),
@@ -133,16 +144,18 @@ def _buffer(episode: Episode, spaces: Spaces) -> Any:
 
 def _episode(stored: Any, spaces: Spaces, name: str) -> Episode:
     steps, infos = len(stored.rewards), stored.infos or {}
-    action = infos["unclipped_action"][-steps:] if "unclipped_action" in infos else stored.actions
-    arrays = {"observations": stored.observations[1:], "actions": action, "rewards": stored.rewards}
+    action = infos.get("unclipped_action", spaces.actions.flatten(stored.actions))[-steps:]
+    observations = unstack(spaces.observation, stored.observations)
+    encoded = np.array([spaces.observations.encode(each) for each in observations])
+    arrays = {"observations": encoded[:-1], "actions": action, "rewards": stored.rewards}
     if "log_prob" in infos:
-        arrays["log_prob"] = np.ravel(infos["log_prob"][-steps:]) + spaces.log_action_scale
+        arrays["log_prob"] = np.ravel(infos["log_prob"][-steps:]) + spaces.actions.log_scale
     for field, values in arrays.items():
         if len(values) != steps or not np.isfinite(values).all():
             raise InputError(f"Episode {stored.id} of {name} has missing or infinite {field}.")
     return Episode(
-        observation=stored.observations,
-        action=spaces.from_env_units(action),
+        observation=observations,
+        action=spaces.actions.from_env_units(action),
         log_prob=arrays.get("log_prob"),
         reward=stored.rewards,
         terminated=bool(stored.terminations[-1]),
@@ -150,11 +163,5 @@ def _episode(stored: Any, spaces: Spaces, name: str) -> Episode:
 
 
 def _minari() -> ModuleType:
-    try:
-        import h5py  # noqa: F401
-        import minari
-    except ImportError:
-        raise InputError(
-            "Datasets need Minari: pip install 'minari[hdf5]', or install dist_pg's extra [data]."
-        ) from None
-    return minari
+    imports.require_extra("data", "minari", "h5py")
+    return importlib.import_module("minari")

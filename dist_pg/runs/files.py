@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from dist_pg.errors import InputError
+
 
 def write_atomically(path: Path, content: bytes | str, *, durably: bool = True) -> None:
     partial = path.with_name(f".{path.name}.partial")
@@ -12,3 +14,13 @@ def write_atomically(path: Path, content: bytes | str, *, durably: bool = True) 
             file.flush()
             os.fsync(file.fileno())
     partial.replace(path)
+
+
+def require_new_file(path: Path) -> Path:
+    if path.exists():
+        raise InputError(f"{path} already exists; choose another --out.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {path.parent}: {error.strerror}.") from None
+    return path

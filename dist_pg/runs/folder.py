@@ -52,6 +52,8 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.record_file = self.path / "run.json"
         self.log_file = self.path / "log.txt"
+        self.artifacts = self.path / "artifacts"  # whatever is in it goes to MLflow
+        self.best_file = self.artifacts / "best.safetensors"
         self.last_saved: Path | None = None  # the checkpoint that this process wrote last
         self._link_file = self.path / "mlflow.json"
         self._live_file = self.path / "status.json"
@@ -129,6 +131,15 @@ class RunFolder:
 
     def write_config(self, config: Config) -> None:
         write_atomically(self.config_file, yaml_text.dump(config.resolved()))
+
+    def video_file(self, step: int) -> Path:
+        return self.artifacts / "videos" / f"step-{step:012d}.mp4"
+
+    def read_metrics(self) -> list[dict[str, float]]:
+        if not self.metrics_file.exists():
+            return []
+        with self.metrics_file.open() as file:
+            return [json.loads(line) for line in file if line.endswith("\n")]
 
     def append_metrics(self, step: int, metrics: dict[str, float]) -> None:
         row: dict[str, Any] = {"step": step, "time": round(time.time(), 3), **metrics}

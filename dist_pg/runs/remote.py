@@ -77,6 +77,9 @@ class RemoteRun:
     def download(self, folder: Path) -> None:
         """Fill a run's folder with the record and the checkpoints."""
         self.client.download_artifacts(self.id, "run.json", str(folder))
+        if any(file.path == "best.safetensors" for file in self.client.list_artifacts(self.id)):
+            (folder / "artifacts").mkdir(exist_ok=True)
+            self.client.download_artifacts(self.id, "best.safetensors", str(folder / "artifacts"))
         (folder / "checkpoints").mkdir(exist_ok=True)
         for slot, name in self.checkpoints.items():
             artifact = f"checkpoints/{Path(slot).name}"

@@ -11,9 +11,11 @@ import threading
 import time
 import uuid
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dist_pg import imports
 from dist_pg.config import Config
 from dist_pg.runs import remote, store
 from dist_pg.runs.folder import Link, RunFolder, Status
@@ -49,6 +51,7 @@ class Tracker:
         self._experiment_id = self._uploaded = ""
         self._unsent_tags: deque[tuple[str, str]] = deque()
         self._sent_files: dict[Path, int] = {}
+        self._last_files: Callable[[], None] | None = None
         self._abandoned = False
         self._final_status: Status | None = None
         self._wake = threading.Event()
@@ -81,8 +84,12 @@ class Tracker:
     def set_tag(self, name: str, value: str) -> None:
         self._unsent_tags.append((name, value))
 
-    def conclude(self, status: Status) -> None:
-        """Have the rest and the status sent, without waiting for it."""
+    def conclude(self, status: Status, last_files: Callable[[], None] | None = None) -> None:
+        """Have the rest and the status sent, without waiting for it.
+
+        `last_files` makes more artifacts. It runs in the thread, which has imported MLflow.
+        """
+        self._last_files = last_files
         self._final_status, self._last_progress = status, time.monotonic()
         self._wake.set()
         self.start()
@@ -143,6 +150,8 @@ class Tracker:
         if self.live:
             beat = self.live.model_copy(update={"time": time.time(), "run_id": run.id})
             client.set_tag(run.id, remote.HEARTBEAT_TAG, beat.model_dump_json())
+        if status and self._last_files:
+            self._make_last_files()
         try:
             self._send_files(client, run.id)
             if checkpoint:
@@ -154,10 +163,26 @@ class Tracker:
                 client.set_terminated(run.id, status)
 
     def _send_files(self, client: "MlflowClient", run_id: str) -> None:
-        for file in (self._folder.config_file, self._folder.record_file):
-            if self._sent_files.get(file) != (written := file.stat().st_mtime_ns):
-                client.log_artifact(run_id, str(file))
-                self._sent_files[file] = written
+        folder = self._folder
+        places = dict.fromkeys([folder.config_file, folder.record_file], "")
+        for file in folder.artifacts.rglob("[!.]*"):
+            if file.is_file():
+                places[file] = "/".join(file.relative_to(folder.artifacts).parts[:-1])
+        for file, place in places.items():
+            if self._sent_files.get(file) != (stat := file.stat()).st_mtime_ns:
+                self._allow_for(stat.st_size)
+                client.log_artifact(run_id, str(file), place or None)
+                self._sent_files[file] = stat.st_mtime_ns
+
+    def _make_last_files(self) -> None:
+        make, self._last_files = self._last_files, None
+        try:
+            if make:
+                self._last_progress = time.monotonic() + _CONNECT_SECONDS
+                make()
+        except Exception as error:
+            log.warning("MLflow gets no model or plots of this run: %s", imports.summary(error))
+        self._last_progress = time.monotonic()
 
     def _allow_for(self, size: int) -> None:
         """A first try at a large upload is no stall, for as long as a slow link would need."""

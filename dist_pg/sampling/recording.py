@@ -1,5 +1,6 @@
 """Whole episodes as the environment gave them, with the log-probability of each action."""
 
+import copy
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,29 +16,35 @@ def record(
     snapshot: Snapshot, task: Task, config: Config, *, episodes: int, seed: int
 ) -> Iterator[Episode]:
     """Sampled actions. Where the task has no time limit, `sampling.episode_limit` is one."""
-    spaces, behavior = task.spaces, Behavior(snapshot, task.spaces, config.policy)
+    spaces, behavior = task.spaces, Behavior(task.spaces, config.policy)
+    behavior.adopt(snapshot)
     generator = np.random.default_rng([seed, 1])  # not the stream that `reset(seed)` starts
     limit = task.time_limit or config.sampling.episode_limit
     with task.make() as env:
         for number in range(episodes):
             observation, _ = env.reset(seed=None if number else seed)
-            observations, outputs, samples = [np.array(observation)], [], []
+            observations, outputs, samples = [copy.deepcopy(observation)], [], []
             rewards: list[float] = []
             memory = np.zeros((1, config.policy.memory), np.float32)
             terminated = truncated = False
             while not (terminated or truncated or len(rewards) >= limit):
-                output, memory = behavior.output(spaces.encode(observation)[None], memory)
+                output, memory = behavior.output(
+                    spaces.observations.encode(observation)[None], memory
+                )
                 sample = behavior.sample(output, generator)
-                observation, reward, terminated, truncated, _ = env.step(spaces.decode(sample)[0])
-                observations.append(np.array(observation))
+                observation, reward, terminated, truncated, _ = env.step(
+                    spaces.actions.decode(sample)[0]
+                )
+                observations.append(copy.deepcopy(observation))
                 outputs.append(output[0])
                 samples.append(sample[0])
                 rewards.append(np.asarray(reward).item())
-            if not (np.isfinite(observations).all() and np.isfinite(rewards).all()):
+            encoded = [spaces.observations.encode(each) for each in observations]
+            if not (np.isfinite(encoded).all() and np.isfinite(rewards).all()):
                 raise TrainingError(f"Episode {number}: an observation or a reward is not finite.")
             action = np.stack(samples)
             yield Episode(
-                observation=np.array(observations, spaces.observation.dtype),
+                observation=observations,
                 action=action,
                 log_prob=behavior.log_prob(np.stack(outputs), action),
                 reward=np.array(rewards, np.float64),

@@ -37,6 +37,7 @@ class Sampler:
         np.random.seed(seeds.global_generators(worker))
         self._generator = np.random.default_rng(seeds.actions(worker))
         self._policy = assignment.config.policy
+        self._behavior = Behavior(task.spaces, self._policy)
         self._envs = BACKENDS[assignment.backend](task, seeds.environments(worker, count))
         self._clock = 0
         self._observation = self._envs.reset()
@@ -49,8 +50,9 @@ class Sampler:
     def sample(self, snapshot: Snapshot, fragment: int) -> Delivery:
         """`fragment` steps of each environment; with whole episodes, on to the episode's end."""
         started = time.perf_counter()
-        behavior = Behavior(snapshot, self._task.spaces, self._policy)
-        decode, first_memory = self._task.spaces.decode, self._memory
+        behavior = self._behavior
+        behavior.adopt(snapshot)
+        decode, first_memory = self._task.spaces.actions.decode, self._memory
         observations, outputs, actions = [], [], []
         steps: list[Step] = []
         episodes: list[tuple[float, int]] = []
@@ -84,7 +86,7 @@ class Sampler:
         )
         idle = started - (self._idle_since or started)
         self._idle_since = time.perf_counter()
-        return Delivery(batch, episodes, self._idle_since - started, idle)
+        return Delivery(batch, episodes, self._envs.infos.take(), self._idle_since - started, idle)
 
     def close(self) -> None:
         self._envs.close()

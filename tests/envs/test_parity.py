@@ -46,7 +46,7 @@ def test_every_step_and_reset_equals_gymnasiums(name, kwargs):
     ours.reset()
     for _ in range(120):
         np.testing.assert_allclose(ours.observe(np.float64), expected, rtol=0, atol=1e-6)
-        action = found.spaces.decode(generator.normal(size=(2, found.spaces.action_size)))
+        action = found.spaces.actions.decode(generator.normal(size=(2, found.spaces.actions.size)))
         step = ours.step(action)
         for index, env in enumerate(theirs):
             expected[index], reward, terminated, truncated, _ = env.step(action[index])
@@ -62,7 +62,7 @@ def test_every_step_and_reset_equals_gymnasiums(name, kwargs):
 @pytest.mark.parametrize("name", ["Ant-v5", "Humanoid-v5"])
 def test_the_parity_runs_touch_the_floor(name):
     found = task.find(name, {})
-    envs, action = BatchedMujocoEnvs(found, [3]), np.zeros((1, found.spaces.action_size), "f")
+    envs, action = BatchedMujocoEnvs(found, [3]), np.zeros((1, found.spaces.actions.size), "f")
     envs.reset()
     assert any(envs.step(action).observation[0, -78:].any() for _ in range(30))
 
@@ -74,7 +74,7 @@ def test_both_back_ends_leave_inactive_environments_alone(name):
     ours.reset(), theirs.reset()
     generator = np.random.default_rng(0)
     for _ in range(40):
-        action = found.spaces.decode(generator.normal(size=(3, found.spaces.action_size)))
+        action = found.spaces.actions.decode(generator.normal(size=(3, found.spaces.actions.size)))
         active = generator.random(3) < 0.6
         steps = ours.step(action, active)[:4], theirs.step(action, active)[:4]
         for mine, expected in zip(*steps, strict=True):

@@ -51,7 +51,7 @@ def stale_update(kind, staleness=0.15, **settings):
 
 def output(update):
     actor, scored = update.actor, update.scored
-    return actor.mlp(actor.features(scored.inputs, scored.steps.sequences))
+    return actor.output(actor.features(scored.inputs, scored.steps.sequences))
 
 
 def log_prob(update):

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.utils import parameters_to_vector
 
 from dist_pg.learning.gradients import log_prob_and_backward
 from dist_pg.learning.rules.update import Update, headroom
@@ -62,10 +61,13 @@ def fisher_product(update: Update) -> Callable[[Tensor], Tensor]:
     with torch.enable_grad():
         new = distribution.natural_form(_output(update))
         kl = distribution.kl(tuple(part.detach() for part in new), new).mean()
-        slope = parameters_to_vector(torch.autograd.grad(kl, parameters, create_graph=True))
+        parts = torch.autograd.grad(kl, parameters, create_graph=True, materialize_grads=True)
+        slope = torch.cat([part.reshape(-1) for part in parts])
 
     def product(vector: Tensor) -> Tensor:
-        parts = torch.autograd.grad(slope, parameters, vector, retain_graph=True)
+        parts = torch.autograd.grad(
+            slope, parameters, vector, retain_graph=True, materialize_grads=True
+        )
         flat = torch.cat([part.reshape(-1) for part in parts])
         return flat + update.config.learner.cg_damping * vector
 
@@ -96,4 +98,4 @@ def _headroom(update: Update) -> Tensor:
 
 def _output(update: Update) -> Tensor:
     scored, actor = update.scored, update.actor
-    return actor.mlp(actor.features(scored.inputs, scored.steps.sequences))
+    return actor.output(actor.features(scored.inputs, scored.steps.sequences))

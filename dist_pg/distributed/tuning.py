@@ -1,0 +1,87 @@
+"""Ray Tune: drawing from a search space, and running trials side by side."""
+
+import functools
+import itertools
+import logging
+import math
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dist_pg import imports
+from dist_pg.distributed.connection import Connection, environment
+from dist_pg.errors import InputError, suggest
+
+MAX_TRIALS = 10_000
+_DISTRIBUTIONS = ("uniform", "loguniform", "randint", "choice")
+
+
+def draw(space: dict[str, Any], *, samples: int, repeats: int) -> list[dict[str, Any]]:
+    """Every combination of the lists, each with `samples` draws from the distributions."""
+    imports.require_extra("tune", "tensorboardX")
+    grid = {name: values for name, values in space.items() if isinstance(values, list) and values}
+    random = {name: _distribution(name, spec) for name, spec in space.items() if name not in grid}
+    samples = samples if random else 1
+    if (count := math.prod(map(len, grid.values())) * samples * repeats) > MAX_TRIALS:
+        raise InputError(f"This sweep has {count:,} runs, and the limit is {MAX_TRIALS:,}.")
+    generator = np.random.default_rng(0)
+    return [
+        dict(zip(grid, values, strict=True))
+        | {name: domain.sample(random_state=generator) for name, domain in random.items()}
+        for values in itertools.product(*grid.values())
+        for _ in range(samples)
+    ]
+
+
+def run_all(
+    trial: Callable[[int], dict[str, Any]], indices: Sequence[int], connection: Connection
+) -> dict[int, dict[str, Any]]:
+    """Each trial takes one CPU. Those that die or are stopped give no result."""
+    from ray import tune
+
+    # Tune would otherwise move each trial into a folder of its own, and catch Ctrl-C itself.
+    variables = {"RAY_CHDIR_TO_TRIAL_DIR": "0", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
+    variables |= {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1"}
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    path = list(sys.path) if connection.embedded else []
+    with tempfile.TemporaryDirectory() as storage, environment(variables):
+        results = tune.Tuner(
+            functools.partial(_in_worker, trial, connection.worker_variables, path),
+            param_space={"index": tune.grid_search(list(indices))},
+            tune_config=tune.TuneConfig(reuse_actors=True),
+            run_config=tune.RunConfig(name="sweep", storage_path=storage, verbose=0),
+        ).fit()
+    reports = (result.metrics or {} for result in results)
+    return {report["index"]: report["outcome"] for report in reports if "outcome" in report}
+
+
+def _in_worker(
+    trial: Callable[[int], dict[str, Any]],
+    variables: dict[str, str],
+    path: list[str],
+    config: dict[str, Any],
+) -> dict[str, Any]:
+    os.environ.update(variables)
+    with imports.importing_from(path):
+        return {"index": config["index"], "outcome": trial(config["index"])}
+
+
+def _distribution(name: str, spec: Any) -> Any:
+    from ray import tune
+
+    if not (isinstance(spec, dict) and len(spec) == 1 and isinstance([*spec.values()][0], list)):
+        raise InputError(f"--search {name} takes a list, or one like {{loguniform: [1e-4, 1e-2]}}.")
+    [(kind, arguments)] = spec.items()
+    if kind not in _DISTRIBUTIONS:
+        hint = suggest(str(kind), _DISTRIBUTIONS) or f" Choose from {', '.join(_DISTRIBUTIONS)}."
+        raise InputError(f"--search {name}: unknown distribution '{kind}'.{hint}")
+    try:
+        domain = tune.choice(arguments) if kind == "choice" else getattr(tune, kind)(*arguments)
+        domain.sample(random_state=np.random.default_rng(0))
+    except (TypeError, ValueError, AssertionError, OverflowError) as error:
+        raise InputError(f"--search {name}: {imports.summary(error)}") from None
+    return domain

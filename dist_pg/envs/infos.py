@@ -1,0 +1,52 @@
+"""The numbers in `info`, summed until a batch takes them."""
+
+import functools
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+MAX_NAMES = 64
+
+Sums = dict[str, tuple[float, int]]  # each metric's total, and how many values it has
+
+
+class InfoSums:
+    def __init__(self) -> None:
+        self._sums: Sums = {}
+        self._names: set[str] = set()
+
+    def add(self, info: dict[Any, Any], prefix: str = "info") -> None:
+        for key, value in info.items():
+            if isinstance(value, dict) and prefix == "info":
+                self.add(value, _metric_name(prefix, key))
+            elif _is_number(value) and math.isfinite(number := _as_float(value)):
+                self.add_total(_metric_name(prefix, key), number, 1)
+
+    def add_total(self, name: str, total: float, count: int) -> None:
+        if len(self._names) < MAX_NAMES:
+            self._names.add(name)
+        if name in self._names:
+            before, seen = self._sums.get(name, (0.0, 0))
+            self._sums[name] = before + total, seen + count
+
+    def take(self) -> Sums:
+        taken, self._sums = self._sums, {}
+        return taken
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.size == 1 and value.dtype.kind in "biuf"
+    return isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63)
+
+
+@functools.lru_cache(maxsize=1024)
+def _metric_name(prefix: str, key: Any) -> str:
+    """MLflow takes few characters in a key, and reads dots and slashes as a path."""
+    return f"{prefix}/{re.sub(r'[^A-Za-z0-9_-]', '_', str(key))[:100] or '_'}"
+
+
+def _as_float(value: Any) -> float:
+    return float(value.item() if isinstance(value, np.ndarray) else value)

@@ -1,0 +1,84 @@
+"""One episode as an MP4, with no display."""
+
+import functools
+import math
+import os
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from dist_pg import imports
+from dist_pg.envs.task import Task
+from dist_pg.errors import InputError, TrainingError
+from dist_pg.evaluation import elsewhere
+from dist_pg.policies.acting import Player
+
+_MAX_FPS = 30
+
+
+def record(
+    player: Player,
+    task: Task,
+    path: Path,
+    *,
+    steps: int,
+    seed: int,
+    timeout: float,
+    cancel: threading.Event | None = None,
+) -> int:
+    """Returns the number of frames. MuJoCo picks its OpenGL at import, so each try is a process."""
+    imports.require_extra("video", "imageio_ffmpeg")
+    with task.make() as env:
+        if "rgb_array" not in env.metadata.get("render_modes", []):
+            raise InputError(f"{task.name} has no render mode rgb_array in its metadata.")
+    headless = ["egl", "osmesa", "disable"] if sys.platform == "linux" else [""]
+    partial, failures = path.with_name(f".{path.name}"), []
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for backend in [os.environ["MUJOCO_GL"]] if "MUJOCO_GL" in os.environ else headless:
+        work = functools.partial(_film, player, task, partial, steps, seed)
+        variables = {"MUJOCO_GL": backend, "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+        try:
+            frames = elsewhere.call(work, timeout=timeout, variables=variables, cancel=cancel)
+        except TrainingError as error:
+            failures.append(str(error))
+            partial.unlink(missing_ok=True)
+        else:
+            partial.replace(path)
+            return frames
+    raise TrainingError(
+        f"rendering failed ({failures[0]}). Without a display, MuJoCo needs EGL or OSMesa: "
+        "on Debian, apt-get install libosmesa6"
+    )
+
+
+def _film(player: Player, task: Task, path: Path, steps: int, seed: int) -> int:
+    import imageio_ffmpeg
+
+    with task.make(render_mode="rgb_array") as env:
+        fps = env.metadata.get("render_fps") or _MAX_FPS
+        stride, lit, frames = math.ceil(fps / _MAX_FPS), False, 0
+        observation, _ = env.reset(seed=seed)
+        height, width = np.shape(env.render())[:2]
+        writer = imageio_ffmpeg.write_frames(
+            str(path),
+            (width, height),
+            fps=fps / stride,
+            macro_block_size=2,
+            output_params=["-f", "mp4"],
+        )
+        with closing(writer):
+            next(writer)
+            for step in range(steps):
+                if step % stride == 0:
+                    frame = np.ascontiguousarray(env.render(), np.uint8)
+                    writer.send(frame)
+                    lit, frames = lit or bool(frame.any()), frames + 1
+                observation, _, terminated, truncated, _ = env.step(player.act(observation))
+                if terminated or truncated:
+                    break
+    if not lit:
+        raise TrainingError("every frame is black")
+    return frames

@@ -1,0 +1,86 @@
+"""What comes before the MLP, if anything: a small CNN for images, or the user's own network."""
+
+import math
+
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+
+from dist_pg import imports
+from dist_pg.config import PolicyConfig
+from dist_pg.errors import InputError
+from dist_pg.spaces import Spaces
+from dist_pg.spaces.leaves import Leaf
+
+_CNN_WIDTH = 128
+_LAST_SIDE = 7
+
+
+class Encoder(nn.Module):
+    """Encodes the first `inputs` columns and passes the rest, the memory, through."""
+
+    def __init__(self, network: nn.Module, inputs: int, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        # Dropout or batch statistics would make a step's probability differ from the worker's.
+        self.network, self._inputs, self._shape = network.eval(), inputs, shape
+        with torch.no_grad():
+            example = self.network(torch.zeros(2, *shape))
+        if not (isinstance(example, Tensor) and example.ndim == 2 and len(example) == 2):
+            raise ValueError("forward should return one tensor of shape [batch, width]")
+        self.width = example.shape[1]
+
+    def forward(self, features: Tensor) -> Tensor:
+        inputs = features[:, : self._inputs].unflatten(1, self._shape)
+        return torch.cat([self.network(inputs), features[:, self._inputs :]], -1)
+
+
+def for_observations(spaces: Spaces, config: PolicyConfig) -> Encoder | None:
+    flat = (spaces.features,)
+    if not config.network:
+        return Encoder(_ByLeaf(spaces), spaces.features, flat) if spaces.has_images else None
+    shape = spaces.observation.shape or flat if isinstance(spaces.observation, Box) else flat
+    build = imports.named(config.network)
+    try:
+        return Encoder(build(shape, **config.network_kwargs), spaces.features, shape)
+    except Exception as error:
+        raise InputError(
+            f"policy.network {config.network} fails on inputs of shape {shape}: "
+            f"{imports.summary(error)}"
+        ) from error
+
+
+class _ByLeaf(nn.Module):
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__()
+        self._columns = spaces.observations.columns
+        leaves = spaces.observations.leaves
+        self.parts = nn.ModuleList(
+            nn.Identity() if x.image_axis is None else _Cnn(x) for x in leaves
+        )
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        pairs = zip(self.parts, self._columns, strict=True)
+        return torch.cat([part(inputs[:, columns]) for part, columns in pairs], -1)
+
+
+class _Cnn(nn.Module):
+    def __init__(self, leaf: Leaf) -> None:
+        super().__init__()
+        axis, shape = leaf.image_axis, leaf.shape
+        assert axis is not None
+        height, width = shape[axis : axis + 2]
+        self._shape = math.prod(shape[:axis]), height, width, math.prod(shape[axis + 2 :])
+        layers: list[nn.Module] = []
+        channels = self._shape[0] * self._shape[3]
+        while min(height, width) > _LAST_SIDE:
+            stride, filters = 4 if min(height, width) >= 64 else 2, 32 if layers else 16
+            layers += [nn.Conv2d(channels, filters, 2 * stride, stride, stride // 2), nn.ReLU()]
+            channels, height, width = filters, height // stride, width // stride
+        layers += [nn.Flatten(), nn.Linear(channels * height * width, _CNN_WIDTH), nn.ReLU()]
+        self.layers = nn.Sequential(*layers)
+        for layer in layers:
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                nn.init.orthogonal_(layer.weight, math.sqrt(2))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.layers(inputs.unflatten(1, self._shape).permute(0, 1, 4, 2, 3).flatten(1, 2))

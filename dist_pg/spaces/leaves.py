@@ -1,0 +1,106 @@
+"""Nested spaces as a flat list of leaves, in an order that does not depend on a Dict's."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+
+from dist_pg.errors import InputError
+
+_MIN_IMAGE_SIDE = 16
+
+
+@dataclass(frozen=True)
+class Leaf:
+    role: str  # "observation" or "action"
+    path: tuple[Any, ...]
+    space: Space
+
+    @property
+    def name(self) -> str:
+        return ".".join(map(str, (self.role, *self.path)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(int, self.space.shape or ()))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def choices(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each entry of a leaf that is no Box: how many values it has, and the first."""
+        space = self.space
+        if isinstance(space, MultiBinary):
+            return np.full(self.size, 2), np.zeros(self.size, np.int64)
+        assert isinstance(space, Discrete | MultiDiscrete)
+        counts = space.n if isinstance(space, Discrete) else space.nvec
+        return np.ravel(counts).astype(np.int64), np.ravel(space.start).astype(np.int64)
+
+    @property
+    def image_axis(self) -> int | None:
+        """For an image, the axis of its height. The next is its width, and the rest channels."""
+        space, shape = self.space, self.shape
+        if not (isinstance(space, Box) and len(shape) >= 2 and space.is_bounded()):
+            return None
+        axis = max(range(len(shape) - 1), key=lambda at: min(shape[at : at + 2]))
+        is_table = len(shape) == 2 and space.dtype != np.uint8
+        return None if is_table or min(shape[axis : axis + 2]) < _MIN_IMAGE_SIDE else axis
+
+    def pick(self, value: Any) -> Any:
+        try:
+            for key in self.path:
+                value = value[key]
+        except (LookupError, TypeError):
+            raise InputError(f"The {self.role} lacks its part {self.name}.") from None
+        return value
+
+
+def leaves_of(space: Space, role: str, path: tuple[Any, ...] = ()) -> list[Leaf]:
+    if isinstance(space, Dict | Tuple):
+        parts = (leaves_of(space[key], role, (*path, key)) for key in keys_of(space))
+        return [leaf for part in parts for leaf in part]
+    leaf = Leaf(role, path, space)
+    if not isinstance(space, Box | Discrete | MultiBinary | MultiDiscrete):
+        raise InputError(
+            f"The space of {leaf.name} is a {type(space).__name__}. dist_pg takes Box, Discrete, "
+            "MultiDiscrete, MultiBinary, Dict and Tuple; drop or convert it with `wrappers`."
+        )
+    return [leaf]
+
+
+def keys_of(space: Dict | Tuple) -> list[Any]:
+    return sorted(space.spaces, key=str) if isinstance(space, Dict) else list(range(len(space)))
+
+
+def assemble(space: Space, parts: Iterator[Any]) -> Any:
+    """The nested value whose leaves are `parts`."""
+    if isinstance(space, Dict):
+        found = {key: assemble(space[key], parts) for key in keys_of(space)}
+        return {key: found[key] for key in space.spaces}
+    if isinstance(space, Tuple):
+        return tuple([assemble(part, parts) for part in space.spaces])
+    return next(parts)
+
+
+def stack(space: Space, values: Sequence[Any]) -> Any:
+    """Many values as one of the same nesting, with a new first axis in each leaf."""
+    columns = (
+        np.array([leaf.pick(value) for value in values], leaf.space.dtype).reshape(-1, *leaf.shape)
+        for leaf in leaves_of(space, "value")
+    )
+    return assemble(space, columns)
+
+
+def unstack(space: Space, stacked: Any) -> list[Any]:
+    leaves = leaves_of(space, "value")
+    # A Box of no dimensions holds arrays, and a Discrete holds scalars.
+    columns = [
+        [np.asarray(row) if isinstance(leaf.space, Box) else row for row in leaf.pick(stacked)]
+        for leaf in leaves
+    ]
+    return [assemble(space, iter(row)) for row in zip(*columns, strict=True)]

@@ -1,0 +1,46 @@
+"""Spaces as JSON, for checkpoints."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+
+
+def to_json(space: Space) -> dict[str, Any]:
+    if isinstance(space, Dict):
+        return {"type": "Dict", "items": [[key, to_json(part)] for key, part in space.items()]}
+    if isinstance(space, Tuple):
+        return {"type": "Tuple", "items": [to_json(part) for part in space.spaces]}
+    if isinstance(space, MultiBinary):
+        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    dtype = np.dtype(space.dtype).name
+    if isinstance(space, Discrete):
+        return {"type": "Discrete", "dtype": dtype, "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, MultiDiscrete):
+        counts, start = space.nvec.tolist(), space.start.tolist()
+        return {"type": "MultiDiscrete", "dtype": dtype, "n": counts, "start": start}
+    assert isinstance(space, Box)
+    bounds = {"low": _shortest(space.low), "high": _shortest(space.high)}
+    return {"type": "Box", "dtype": dtype, "shape": list(space.shape), **bounds}
+
+
+def from_json(data: dict[str, Any]) -> Space:
+    dtype = np.dtype(data.get("dtype")).type
+    match data["type"]:
+        case "Dict":
+            return Dict([(key, from_json(part)) for key, part in data["items"]])
+        case "Tuple":
+            return Tuple([from_json(part) for part in data["items"]])
+        case "MultiBinary":
+            return MultiBinary(data["n"])
+        case "Discrete":
+            return Discrete(data["n"], start=data["start"], dtype=dtype)
+        case "MultiDiscrete":
+            return MultiDiscrete(data["n"], start=data["start"], dtype=dtype)
+        case _:
+            low, high = (np.full(data["shape"], data[bound], dtype) for bound in ("low", "high"))
+            return Box(low, high, dtype=dtype)
+
+
+def _shortest(bound: np.ndarray) -> Any:
+    return bound.flat[0].item() if bound.size and (bound == bound.flat[0]).all() else bound.tolist()
