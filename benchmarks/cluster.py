@@ -66,18 +66,22 @@ def training(*arguments: str) -> Iterator[Run]:
 
 
 def scaling() -> None:
-    print("| Workers | Fresh steps | Steps/s | Of linear | Lag |\n|---|---|---|---|---|")
-    alone = None
-    for workers in (1, 8, 32):
-        fresh = 64 * workers
-        with training(
-            *SLEEPING, f"--workers={workers}", f"--set=sampling.fresh_steps={fresh}"
-        ) as run:
-            run.wait_for_workers(workers)
-            time.sleep(3)
-            speed, lag = run.steady(15)
-        alone = alone or speed
-        print(f"| {workers} | {fresh} | {speed:,.0f} | {speed / alone / workers:.0%} | {lag:.1f} |")
+    print(f"| Sleep, ms | Workers | Fresh steps | Steps/s | Of linear | Lag |\n{'|---' * 6}|")
+    for milliseconds in (25, 10):
+        alone = None
+        for workers in (1, 32):
+            settings = {
+                "sampling.fresh_steps": 64 * workers,
+                "env_kwargs.seconds": milliseconds / 1e3,
+            }
+            flags = [f"--set={name}={value}" for name, value in settings.items()]
+            with training(*SLEEPING, f"--workers={workers}", *flags) as run:
+                run.wait_for_workers(workers)
+                time.sleep(4)
+                speed, lag = run.steady(20)
+            alone = alone or speed
+            figures = f"{speed:,.0f} | {speed / alone / workers:.0%} | {lag:.1f}"
+            print(f"| {milliseconds} | {workers} | {64 * workers} | {figures} |")
 
 
 def resize() -> None:

@@ -62,3 +62,8 @@ def proxy(mlflow_url):
     server = Proxy(mlflow_url)
     yield server
     server.shutdown()
+
+
+def pytest_collection_modifyitems(items):
+    """The tests that mostly wait for Ray go first, so that the others run beside them."""
+    items.sort(key=lambda item: item.path.parent.name not in ("deploy", "distributed"))

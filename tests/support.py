@@ -33,6 +33,8 @@ SMALL = {
     "learner.passes": 2,
     "learner.critic_passes": 2,
     "run.log_every": 1,
+    "run.log_model": False,
+    "evaluation.episodes": 0,
 }
 
 

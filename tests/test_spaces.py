@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete, Text
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Text, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -26,9 +26,9 @@ SPACES = [
 @given(value=st.floats(-1e6, 1e6, width=32))
 def test_any_sample_becomes_a_member_of_the_action_space(space, value):
     spaces = Spaces(space, space)
-    action = spaces.actions.decode(np.full((1, spaces.actions.size), value, np.float32))[0]
+    [action] = spaces.actions.decode(np.full((1, spaces.actions.size), value, np.float32))
     assert action.dtype == space.dtype
-    assert space.contains(np.asarray(action))
+    assert space.contains(action)
 
 
 def test_a_bounded_range_is_laid_over_minus_one_to_one_and_an_open_one_is_not_scaled():
@@ -40,7 +40,7 @@ def test_a_bounded_range_is_laid_over_minus_one_to_one_and_an_open_one_is_not_sc
 def test_discrete_spaces_honour_their_start():
     spaces = Spaces(Discrete(3, start=-1), Discrete(2, start=5))
     assert spaces.observations.encode(-1).tolist() == [1, 0, 0]
-    assert spaces.actions.decode(np.float32([[0], [1]])).tolist() == [5, 6]
+    assert spaces.actions.decode(np.float32([[0], [1]])) == [5, 6]
 
 
 @pytest.mark.parametrize("space", [*SPACES, Discrete(4, start=2)], ids=str)
@@ -56,5 +56,17 @@ def test_an_observation_that_does_not_fit_is_refused(space, observation):
 
 
 def test_other_spaces_are_refused_by_name():
-    with pytest.raises(InputError, match="action space is a Text"):
+    with pytest.raises(InputError, match="action is a Text"):
         Spaces(Discrete(2), Text(5))
+
+
+def test_a_nested_observation_has_13_features_in_any_key_order():
+    parts = [
+        ("a", Box(0, 9, (2, 3))),
+        ("b", Discrete(4)),
+        ("c", Tuple([MultiBinary(2), Box(0, 9, ())])),
+    ]
+    value = {"c": ([1, 0], 7.0), "a": [[1, 2, 3], [4, 5, 6]], "b": 2}
+    for order in (parts, parts[::-1]):
+        encoded = Spaces(Dict(order), Discrete(2)).observations.encode(value)
+        assert encoded.tolist() == [1, 2, 3, 4, 5, 6, 0, 0, 1, 0, 1, 0, 7]

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
+
+from dist_pg.spaces import Spaces
 
 
 def toy(name, **options):
@@ -212,3 +214,91 @@ class Chatty(Toy):
     def __init__(self):
         print("a banner from Python")
         os.write(1, b"a banner from C\n")
+
+
+@toy("AnySpaces", max_episode_steps=4)
+class AnySpaces(Toy):
+    """Takes its spaces as JSON, and checks every action."""
+
+    def __init__(self, spaces):
+        made = Spaces.from_json(spaces)
+        self.observation_space, self.action_space = made.observation, made.action
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.observation_space.seed(seed)
+        return super().reset(seed=seed)
+
+    def observe(self):
+        return self.observation_space.sample()
+
+    def act(self, action):
+        assert self.action_space.contains(action), action
+        return float(self.np_random.random()), False
+
+
+@toy("Masked", max_episode_steps=5)
+class Masked(Toy):
+    """Two of four actions are legal. Action 3 pays, and an illegal one raises."""
+
+    action_space = Discrete(4)
+
+    def __init__(self, custom):
+        self.custom = custom
+        if custom == "observation":
+            self.observation_space = Dict(x=Toy.observation_space, action_mask=Box(0, 1, (4,)))
+        if custom == "method":
+            self.action_masks = lambda: self.mask > 0
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], {"action_mask": self.mask}
+
+    def step(self, action):
+        return *super().step(action)[:4], {"action_mask": self.mask}
+
+    def observe(self):
+        self.mask = self.np_random.permutation(np.float32([1, 1, 0, 0]))
+        plain = super().observe()
+        return {"x": plain, "action_mask": self.mask} if self.custom == "observation" else plain
+
+    def act(self, action):
+        assert self.mask[action], "illegal"
+        return float(action == 3), False
+
+
+@toy("Bars")
+class Bars(Toy):
+    """A picture of a bar somewhere. Say whether it is upright."""
+
+    observation_space = Box(0, 255, (16, 16, 1), np.uint8)
+
+    def observe(self):
+        self.upright, picture = self.np_random.integers(2), np.zeros((16, 16, 1), np.uint8)
+        picture[self.np_random.integers(16)] = 255
+        return picture.swapaxes(0, 1) if self.upright else picture
+
+    def act(self, action):
+        return float(action == self.upright), True
+
+
+@toy("Informative", max_episode_steps=4)
+class Informative(Toy):
+    def __init__(self, **ignored):
+        pass
+
+    def step(self, action):
+        info = {"dist@goal": np.array(2.5), "../x": {"ok": True}, "text": "hi", "nan": np.nan}
+        return *super().step(action)[:4], info | ({"success": 1} if self.age == 4 else {})
+
+
+@toy("Sloppy")
+class Sloppy(Toy):
+    def __init__(self, fault):
+        self.fault = fault
+
+    def observe(self):
+        return np.float32([np.random.random()] * (2 if self.fault == "shape" else 1))
+
+    def step(self, action):
+        found = super().step(action)
+        return found[:4] if self.fault == "old" else found

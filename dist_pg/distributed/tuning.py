@@ -73,7 +73,7 @@ def _in_worker(
 def _distribution(name: str, spec: Any) -> Any:
     from ray import tune
 
-    if not (isinstance(spec, dict) and len(spec) == 1 and isinstance([*spec.values()][0], list)):
+    if not (isinstance(spec, dict) and [type(value) for value in spec.values()] == [list]):
         raise InputError(f"--search {name} takes a list, or one like {{loguniform: [1e-4, 1e-2]}}.")
     [(kind, arguments)] = spec.items()
     if kind not in _DISTRIBUTIONS:

@@ -18,7 +18,7 @@ _SECONDS = 3.0
 # Gymnasium's advice on bounds and on registration, none of which matters to dist_pg.
 _HARMLESS = re.compile("infinity|symmetric and normalized|not having a spec|unwrapped version")
 _FIXES = {
-    "seed|deterministic|random number": "Call super().reset(seed=seed), and draw from self.np_random.",
+    "seed|deterministic|random number": "Call super().reset(seed=seed); draw from self.np_random.",
     "not within|not in|dtype|shape": "Make observation_space match what reset and step return.",
     "unpack|tuple|elements|four|five": "reset returns (observation, info), and step returns "
     "(observation, reward, terminated, truncated, info).",

@@ -8,6 +8,7 @@ from typing import Any
 from dist_pg import presets
 from dist_pg.config import Config
 from dist_pg.envs import task as tasks
+from dist_pg.errors import InputError
 
 
 def resolve(target: str, settings: dict[str, Any]) -> tuple[Config, tasks.Task]:

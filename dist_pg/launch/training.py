@@ -39,7 +39,7 @@ def train(
     tracking_uri: str | None = None,
     **settings: Any,
 ) -> "Result":
-    """Train on `target`: a Gymnasium id, `module:EnvId`, a YAML config, or a function that makes one.
+    """Train on `target`: a Gymnasium id, `module:EnvId`, a YAML config or a factory function.
 
     Any setting can be a keyword, and a group of them a dict: `learner={"passes": 8}`.
     Raises `InputError` before anything starts, `TrainingError` if the run fails, and

@@ -62,7 +62,16 @@ def test_help_lists_every_setting(command):
         ("train HalfCheetah", "Did you mean 'HalfCheetah-v5'?"),
         ("train nowhere:Thing-v0", "Cannot import 'nowhere'"),
         ("train missing.yaml", "Cannot read missing.yaml"),
-        ("train Blackjack-v1", "observation space is a Tuple"),
+        ("train minigrid:MiniGrid-Empty-5x5-v0", "observation.mission is a MissionSpace"),
+        ("train Hopper-v5 --set wrappers=[FrameStack]", "Did you mean 'FrameStackObservation'?"),
+        (
+            "train Hopper-v5 --set policy.network=torch.nn:Linear",
+            "policy.network torch.nn:Linear fails",
+        ),
+        ("train Hopper-v5 --set learner.window=10000", "The replay would need 4.42 GB"),
+        ("sweep Hopper-v5 --search gama=[1]", "Did you mean 'gamma'?"),
+        ("sweep Hopper-v5 --search lr=1", "takes a list"),
+        ("sweep Hopper-v5 --seeds 99999", "the limit is 10,000"),
         ("train Hopper-v5 --set env_kwargs.speed=1", "unexpected keyword argument 'speed'"),
         ("train Hopper-v5 --set gama=0.5", "Did you mean 'gamma'?"),
         ("train Hopper-v5 --set gamma", "KEY=VALUE"),
@@ -81,7 +90,7 @@ def test_bad_input_gets_status_2_and_one_line_before_anything_starts(
     command, monkeypatch, tmp_path, arguments, message
 ):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.delattr(connection, "connect")
+    monkeypatch.delattr(connection.ray, "init")
     done = command(*arguments.split())
     assert (done.status, done.out, done.err.count("\n")) == (2, "", 1)
     assert message in done.err

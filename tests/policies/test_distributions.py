@@ -18,7 +18,7 @@ def reference(distribution, output):
 def distribution(request):
     torch.manual_seed(0)
     made = {
-        "categorical": Categorical(4),
+        "categorical": Categorical(np.arange(4)[None], 4),
         "trainable": Gaussian(3, 0.5, trainable=True),
         "fixed": Gaussian(3, 0.5, trainable=False),
         "state-dependent": StateDependentGaussian(3, 0.5),
