@@ -8,6 +8,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from dist_pg import cli
+from dist_pg.distributed.connection import connect
 from dist_pg.runs import store
 from tests.servers import Proxy, mlflow_server
 from tests.support import ROOT
@@ -67,3 +68,10 @@ def proxy(mlflow_url):
 def pytest_collection_modifyitems(items):
     """The tests that mostly wait for Ray go first, so that the others run beside them."""
     items.sort(key=lambda item: item.path.parent.name not in ("deploy", "distributed"))
+
+
+@pytest.fixture(scope="module")
+def connection():
+    """One embedded Ray for a module's tests. Runs join it as they would a cluster of 3 CPUs."""
+    with connect(workers=3) as made:
+        yield made

@@ -1,10 +1,11 @@
-"""What a cluster is sent: the user's files and this package, in one folder."""
+"""What a cluster is sent: the user's files and this package."""
 
 import logging
 import os
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from pathspec import GitIgnoreSpec
 
@@ -22,8 +23,8 @@ _PACKAGE = Path(__file__).parent.parent
 log = logging.getLogger(__name__)
 
 
-def stage(folder: Path, include: Sequence[str], destination: Path) -> None:
-    """Copy `folder` and this package into `destination`, and name what is left out.
+def stage(folder: Path, include: Sequence[str], destination: Path) -> dict[str, Any]:
+    """Copy `folder` and this package under `destination`, and return them as a Ray runtime env.
 
     Hidden and git-ignored files stay behind, since secrets live there, unless `include` has them.
     """
@@ -43,16 +44,21 @@ def stage(folder: Path, include: Sequence[str], destination: Path) -> None:
             f"{folder} is over Ray's upload limit of {MAX_BYTES >> 20} MiB; its largest file is "
             f"{largest}. Add large files to .gitignore, or submit from a smaller folder."
         )
+    (working_dir := destination / "files").mkdir(parents=True)
+    # Ray cannot unpack an empty folder.
+    (working_dir / "dist_pg_upload.txt").write_text(f"{len(files)} files\n")
     for file in files:
-        copy = destination / file.relative_to(folder)
+        copy = working_dir / file.relative_to(folder)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, copy)
     no_caches = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(_PACKAGE, destination / _PACKAGE.name, ignore=no_caches, dirs_exist_ok=True)
+    shutil.copytree(_PACKAGE, destination / _PACKAGE.name, ignore=no_caches)
     if left_out:
         more = f" and {len(left_out) - 20} more" if len(left_out) > 20 else ""
         names = ", ".join(left_out[:20]) + more
         log.info("Left out, as hidden or git-ignored (cluster.include ships them): %s", names)
+    # Apart, because nodes that share a disk each replace the working folder as they join a job.
+    return {"working_dir": str(working_dir), "py_modules": [str(destination / _PACKAGE.name)]}
 
 
 def _files(

@@ -46,7 +46,9 @@ def has_cluster() -> bool:
 
 
 @contextmanager
-def connect(workers: int, gpus: int = 0, working_dir: Path | None = None) -> Iterator[Connection]:
+def connect(
+    workers: int, gpus: int = 0, runtime_env: dict[str, Any] | None = None
+) -> Iterator[Connection]:
     """The caller's own Ray if it has started one, else `RAY_ADDRESS`, else an embedded one."""
     connection = Connection(embedded=False, worker_variables={})
     with ExitStack() as stack:
@@ -56,7 +58,7 @@ def connect(workers: int, gpus: int = 0, working_dir: Path | None = None) -> Ite
             with interrupts.deferred(), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 if has_cluster():
-                    _join(os.environ["RAY_ADDRESS"], working_dir)
+                    _join(os.environ["RAY_ADDRESS"], runtime_env)
                 else:
                     with sealed(Path(stack.enter_context(tempfile.TemporaryDirectory()))):
                         ray.init(
@@ -110,12 +112,11 @@ def environment(variables: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def _join(address: str, working_dir: Path | None) -> None:
+def _join(address: str, runtime_env: dict[str, Any] | None) -> None:
     try:
         host, _, port = address.rpartition(":")
         if port.isdigit():  # ray.init would try for minutes
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        runtime_env = {"working_dir": str(working_dir)} if working_dir else None
         ray.init(address, runtime_env=runtime_env, **_QUIET)
     except AuthenticationError:
         raise InputError(f"The cluster at {address} {TOKEN_ADVICE}") from None

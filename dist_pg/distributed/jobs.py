@@ -5,7 +5,6 @@ import platform
 import shlex
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -28,7 +27,7 @@ _HELPER_SECONDS = 120
 class _PatientClient(JobSubmissionClient):
     """Ray's own has no timeout, and gives up at the first blink of a forwarded port."""
 
-    def _do_request(self, method: str, endpoint: str, **options: Any) -> requests.Response:  # type: ignore[override]
+    def _do_request(self, method: str, endpoint: str, **options: Any) -> requests.Response:
         for tries_left in reversed(range(_TRIES if method == "GET" else 1)):
             try:
                 return super()._do_request(method, endpoint, timeout=_REQUEST_SECONDS, **options)
@@ -67,11 +66,16 @@ class Jobs:
             )
 
     def submit(
-        self, arguments: list[str], *, folder: Path, pip: list[str], variables: dict[str, str]
+        self,
+        arguments: list[str],
+        *,
+        files: dict[str, Any],
+        pip: list[str],
+        variables: dict[str, str],
     ) -> str:
         """With no entrypoint resources the driver stays on the head, which is never spot."""
         runtime_env: dict[str, Any] = {
-            "working_dir": str(folder),
+            **files,
             "env_vars": {_STOP_WAIT: str(_STOP_SECONDS), **variables},
             **({"pip": pip} if pip else {}),
         }

@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from dist_pg.errors import InputError, suggest
 
 MAX_TRIALS = 10_000
 _DISTRIBUTIONS = ("uniform", "loguniform", "randint", "choice")
+
+log = logging.getLogger(__name__)
 
 
 def draw(space: dict[str, Any], *, samples: int, repeats: int) -> list[dict[str, Any]]:
@@ -43,19 +46,27 @@ def run_all(
     """Each trial takes one CPU. Those that die or are stopped give no result."""
     from ray import tune
 
+    ended = itertools.count(1)
+
+    class Progress(tune.Callback):
+        def on_trial_complete(self, *arguments: Any, **options: Any) -> None:
+            log.info("%d of %d runs have ended.", next(ended), len(indices))
+
     # Tune would otherwise move each trial into a folder of its own, and catch Ctrl-C itself.
     variables = {"RAY_CHDIR_TO_TRIAL_DIR": "0", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
     variables |= {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1"}
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     path = list(sys.path) if connection.embedded else []
-    with tempfile.TemporaryDirectory() as storage, environment(variables):
+    with tempfile.TemporaryDirectory() as storage, environment(variables), redirect_stdout(None):
         results = tune.Tuner(
             functools.partial(_in_worker, trial, connection.worker_variables, path),
             param_space={"index": tune.grid_search(list(indices))},
             tune_config=tune.TuneConfig(reuse_actors=True),
-            run_config=tune.RunConfig(name="sweep", storage_path=storage, verbose=0),
+            run_config=tune.RunConfig(
+                name="sweep", storage_path=storage, verbose=0, callbacks=[Progress()]
+            ),
         ).fit()
-    reports = (result.metrics or {} for result in results)
+    reports = (results[index].metrics or {} for index in range(len(results)))
     return {report["index"]: report["outcome"] for report in reports if "outcome" in report}
 
 

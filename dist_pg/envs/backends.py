@@ -1,6 +1,7 @@
 """Choosing a back end. The fast one is used only where it is the very same task."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def _agrees_in_trial(task: Task) -> bool:
         fast = BatchedMujocoEnvs(task, [0])
         pairs = [(fast.reset(), plain.reset())]
         for _ in range(_TRIAL_STEPS):
-            action = task.spaces.actions.decode(
+            action: Any = task.spaces.actions.decode(
                 generator.uniform(-1, 1, (1, task.spaces.actions.size))
             )
             pairs += zip(fast.step(action)[:4], plain.step(action)[:4], strict=True)

@@ -70,7 +70,8 @@ def _look_at_wrappers(env: gymnasium.Env, findings: Findings) -> None:
 def _roll_out(env: gymnasium.Env, task: Task, findings: Findings) -> None:
     spaces, generator = task.spaces, np.random.default_rng(0)
     observation, info = env.reset(seed=0)
-    rewards, episodes, seconds = [], 0, 0.0
+    rewards: list[float] = []
+    episodes, seconds = 0, 0.0
     while len(rewards) < _STEPS and seconds < _SECONDS:
         encoded = spaces.observations.encode(observation)
         if not np.isfinite(encoded).all():
@@ -81,7 +82,7 @@ def _roll_out(env: gymnasium.Env, task: Task, findings: Findings) -> None:
         if terminated or truncated:
             observation, episodes = env.reset()[0], episodes + 1
         seconds += time.perf_counter() - started
-        if np.size(reward) != 1 or not np.isfinite(np.asarray(reward, float)).all():
+        if np.asarray(reward).size != 1 or not np.isfinite(np.asarray(reward, float)).all():
             raise InputError(f"Step {len(rewards) + 1}: the reward is {reward}. Return one number.")
         rewards.append(np.asarray(reward).item())
 

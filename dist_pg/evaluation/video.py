@@ -61,7 +61,7 @@ def _film(player: Player, task: Task, path: Path, steps: int, seed: int) -> int:
         fps = env.metadata.get("render_fps") or _MAX_FPS
         stride, lit, frames = math.ceil(fps / _MAX_FPS), False, 0
         observation, _ = env.reset(seed=seed)
-        height, width = np.shape(env.render())[:2]
+        height, width = np.asarray(env.render()).shape[:2]
         writer = imageio_ffmpeg.write_frames(
             str(path),
             (width, height),

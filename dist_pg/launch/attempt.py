@@ -174,7 +174,9 @@ class Attempt:
 
     def _checkpoint(self) -> Checkpoint | None:
         state, spaces = self._steering.learner.state(), self._parts.assignment.task.spaces
-        return state and Checkpoint(self._steering.config, spaces, state, self._meter.totals)
+        return (
+            Checkpoint(self._steering.config, spaces, state, self._meter.totals) if state else None
+        )
 
     def _save(self) -> None:
         if checkpoint := self._checkpoint():

@@ -32,10 +32,10 @@ class Report:
 def check(target: str, settings: dict[str, Any]) -> Report:
     config, task = resolve(target, settings)
     found = checking.inspect(task)
-    spaces = (
+    observation, action = (
         " ".join(str(each).split())[:200] for each in (task.spaces.observation, task.spaces.action)
     )
-    report = Report(config.env, *spaces, faults=found.faults, warnings=found.warnings)
+    report = Report(config.env, observation, action, faults=found.faults, warnings=found.warnings)
     if found.step_seconds is None:
         error = InputError(f"{config.env} cannot be trained on. {found.faults[0]}")
         vars(error)["result"] = report

@@ -69,6 +69,7 @@ def _expand(name: str) -> list[str]:
 
 def _load(run: str, tracking_uri: str | None) -> tuple[Config, _Curve]:
     folder = lookup.find(run, tracking_uri)
+    points: list[tuple[float, float, float]]
     if lookup.is_run_id(run):  # MLflow has every attempt's points, and a folder perhaps only one's
         client = lookup.in_mlflow(run, store.choose_uri(tracking_uri)).client
         points = [

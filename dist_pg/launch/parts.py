@@ -62,8 +62,8 @@ class Parts:
 
         config, task, shipped = self.config, self.assignment.task, None
         if self.on_cluster and task.module_folder and not home.in_job():
-            shipped = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            bundle.stage(task.module_folder, config.cluster.include, shipped)
+            staged = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            shipped = bundle.stage(task.module_folder, config.cluster.include, staged)
         gpus = torch.cuda.device_count() if config.learners > 1 else 0
         return stack.enter_context(connect(config.worker_count, gpus, shipped))
 

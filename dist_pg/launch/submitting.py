@@ -57,13 +57,13 @@ def submit(
     home = file.resolve().parent if file else here
     root = here if home.is_relative_to(here) else home
     with tempfile.TemporaryDirectory() as staged:
-        bundle.stage(root, _included(config, root), Path(staged))
+        files = bundle.stage(root, _included(config, root), Path(staged))
         # Where the user's own config is, so that the modules beside it are found.
         shipped = home.relative_to(root) / _CONFIG_NAME
-        (staged / shipped).parent.mkdir(parents=True, exist_ok=True)
-        (staged / shipped).write_text(yaml_text.dump(config.model_dump()), "utf-8")
+        (copy := files["working_dir"] / shipped).parent.mkdir(parents=True, exist_ok=True)
+        copy.write_text(yaml_text.dump(config.model_dump()), "utf-8")
         arguments = ["train", f"./{shipped}", *tracking_flags, *([f"--out={out}"] if out else [])]
-        job_id = _send(jobs, arguments, Path(staged), config.cluster, variables)
+        job_id = _send(jobs, arguments, files, config.cluster, variables)
     return _watch(jobs, job_id, wait)
 
 
@@ -87,9 +87,9 @@ def resubmit(
         root = beside if beside and not beside.is_relative_to(root) else root
     flags = [f"--{name}={value}" for name, value in settings.items()]
     with tempfile.TemporaryDirectory() as staged:
-        bundle.stage(root, _included(config, root), Path(staged))
+        files = bundle.stage(root, _included(config, root), Path(staged))
         arguments = ["resume", link.run_id, *flags, *tracking_flags]
-        job_id = _send(jobs, arguments, Path(staged), config.cluster, variables)
+        job_id = _send(jobs, arguments, files, config.cluster, variables)
     return _watch(jobs, job_id, wait)
 
 
@@ -120,12 +120,12 @@ def _tracking(given: str | None) -> tuple[list[str], dict[str, str]]:
 def _send(
     jobs: Jobs,
     arguments: list[str],
-    folder: Path,
+    files: dict[str, Any],
     cluster: ClusterConfig,
     variables: dict[str, str],
 ) -> str:
     job_id = jobs.submit(
-        arguments, folder=folder, pip=cluster.pip, variables=cluster.env_vars | variables
+        arguments, files=files, pip=cluster.pip, variables=cluster.env_vars | variables
     )
     log.info("Submitted job %s: %s/#/jobs/%s", job_id, jobs.url, job_id)
     return job_id

@@ -52,7 +52,8 @@ def start(
         raise InputError(
             "A sweep's runs sample in process, one to a CPU. Set lag for stale batches."
         )
-    uri, key, trials = store.choose_uri(tracking_uri), uuid.uuid4().hex, []
+    uri, key = store.choose_uri(tracking_uri), uuid.uuid4().hex
+    trials: list[dict[str, Any]] = []
     for point in tuning.draw(space, samples=samples, repeats=seeds):
         config, task = resolve(target, settings | point | {"workers": 0})
         for seed in range(config.seed, config.seed + seeds):

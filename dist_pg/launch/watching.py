@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 from dist_pg.config import Config
 from dist_pg.envs.task import Task
@@ -72,7 +73,7 @@ class Watcher:
     def _watch(self, player: Player, step: int) -> online.Evaluation | None:
         """A failure gets one hint and ends that kind of watching; training goes on."""
         config, found = self._config, None
-        limits = {"timeout": config.evaluation.timeout, "cancel": self._cancel}
+        limits: dict[str, Any] = {"timeout": config.evaluation.timeout, "cancel": self._cancel}
         if self._evaluating:
             play = functools.partial(
                 online.evaluate,

@@ -56,7 +56,7 @@ class Served:
         given = model_input if isinstance(model_input, Mapping) else {names[0]: model_input}
         if missing := [name for name in names if name not in given and name != MEMORY]:
             raise InputError(f"The input lacks {', '.join(missing)}.")
-        inputs = []
+        inputs: list[torch.Tensor] = []
         for name, like in zip(names, self._policy.zeros(1), strict=True):
             values = like.expand(len(inputs[0]), -1) if name not in given else given[name]
             tensor = torch.tensor(np.asarray(values)).to(like.dtype)

@@ -61,7 +61,9 @@ def test_the_guard_notices_an_attempt(guarded):
     assert "example.invalid" in Path(guarded["GUARD_LOG"]).read_text()
 
 
-def test_a_local_run_from_start_to_ctrl_c_to_resume_to_ui(guarded, tmp_path, tmp_path_factory):
+def test_a_local_run_from_start_to_ctrl_c_to_resume_to_ui(
+    guarded, command, monkeypatch, tmp_path, tmp_path_factory
+):
     project = tmp_path_factory.mktemp("project")
     (project / "my_env.py").write_text(MY_ENV)
     config = project / "mine.yaml"
@@ -91,8 +93,9 @@ def test_a_local_run_from_start_to_ctrl_c_to_resume_to_ui(guarded, tmp_path, tmp
     assert client.get_run(stopped["run_id"]).info.status == "KILLED"
 
     goal = stopped["env_steps"] + 1
-    run = spawn("resume", stopped["run_id"], "--steps", goal, "--workers", 0, "--json", env=guarded)
-    assert json.loads(run.communicate()[0])["run_id"] == stopped["run_id"]
+    options = "--steps", goal, "--workers", 0, "--json"
+    monkeypatch.setenv("HOME", guarded["HOME"])
+    assert command("resume", stopped["run_id"], *options).json["run_id"] == stopped["run_id"]
     assert client.get_run(stopped["run_id"]).info.status == "FINISHED"
 
     port = free_port()
@@ -110,17 +113,6 @@ def test_a_local_run_from_start_to_ctrl_c_to_resume_to_ui(guarded, tmp_path, tmp
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
     assert sorted(path.name for path in project.iterdir()) == ["mine.yaml", "my_env.py"]
     assert not list(Path(guarded["HOME"]).rglob("*ray*"))
-
-
-def test_sigterm_saves_though_ray_has_its_own_handler():
-    run = spawn("train", "CartPole-v1", "--steps=1G", "--out=a", "--tracking-uri=none", "--json")
-    wait_until(lambda: has_trained("a") or run.poll() is not None)
-    children = psutil.Process(run.pid).children(recursive=True)
-    run.terminate()
-    stopped = json.loads(run.communicate()[0])
-    assert stopped["status"] == "KILLED"
-    assert newest("a").state.env_steps == stopped["env_steps"] > 0
-    assert not running(children)
 
 
 def test_a_terminal_gets_one_live_line():

@@ -112,6 +112,7 @@ def test_submit_scale_survive_stop_and_resume(network):
         before = seen[-1]["env_steps"] if seen else 0
 
         def check():
+            time.sleep(2)  # each look costs a start of Ray's client, on cores that the job needs
             seen.append(dist_pg("status", run_id, *ADDRESS))
             assert seen[-1]["status"] == "RUNNING", dist_pg("logs", run_id, *ADDRESS)
             return seen[-1]["env_steps"] > before and condition(seen[-1])

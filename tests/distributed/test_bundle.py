@@ -20,7 +20,7 @@ def staged(include=()):
     files = [path for path in Path("staged").rglob("*") if path.is_file()]
     assert Path("staged/dist_pg/presets/methods.yaml") in files
     assert sum(path.stat().st_size for path in files) < 1e6
-    return {str(path.relative_to("staged")) for path in files if "dist_pg" not in path.parts}
+    return {str(path.relative_to("staged/files")) for path in files if "dist_pg" not in str(path)}
 
 
 @pytest.fixture

@@ -68,6 +68,7 @@ def test_two_jobs_of_eight_workers_share_two_cpus(cluster, command, mlflow_url):
     first = command("submit", *arguments, *address, "--no-wait", "--json")
     assert first.json["run_id"] in first.err
     first = first.json["run_id"]
+    wait_until(lambda: status(first)["workers"] == 2)
     entrypoint = " ".join(["dist-pg", "train", *arguments])
     second = JobSubmissionClient(cluster.url).submit_job(entrypoint=entrypoint)
 

@@ -5,6 +5,7 @@ import pytest
 import ray
 import torch
 
+from dist_pg.distributed import placement
 from dist_pg.distributed.learners import Blueprint, LearnerGroup
 from dist_pg.errors import LearnerLost
 from tests.support import assignment, metrics, parts, train
@@ -36,12 +37,13 @@ def test_a_lost_learner_comes_back_from_its_last_checkpoint(monkeypatch, capfd):
     def kill_once(group, batches):
         seen.append(group.version)
         if seen == [0, 1, 2, 3, 4, 5]:
-            ray.kill(group._actors[1])
+            ray.kill(group._actors[0])
         return update(group, batches)
 
     monkeypatch.setattr(LearnerGroup, "update", kill_once)
     monkeypatch.setattr(LearnerGroup, "state", lambda g: None if g.version in (4, 5) else state(g))
-    result = train("Noise", workers=1, learners=2, steps=64 * 8, run={"checkpoint_every": 0})
+    monkeypatch.setattr(placement, "learner_gpus", lambda config: 0)  # an actor, though on the CPU
+    result = train("Noise", workers=1, steps=64 * 8, run={"checkpoint_every": 0})
     assert (result.status, result.updates, result.worker_restarts) == ("FINISHED", 8, 0)
     assert [row["step"] // 64 for row in metrics(result.run_dir)] == [1, 2, 3, 4, 5, 4, 5, 6, 7, 8]
     assert min(row["lag/mean"] for row in metrics(result.run_dir)) >= 0

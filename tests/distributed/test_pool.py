@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import pytest
 import ray
+from ray._private.internal_api import memory_summary
 
 import dist_pg
 from dist_pg.batch import Delivery
@@ -72,7 +73,7 @@ def test_no_random_stream_occurs_twice_though_a_worker_is_replaced(connection, t
 def test_a_slow_worker_holds_nobody_up_and_its_late_batches_are_dropped(offered, tmp_path):
     kwargs = {"seconds": 0.002, "slow_claim": str(tmp_path)}
     sampling = {"sampling.envs_per_worker": 1, "sampling.fresh_steps": 16}
-    result = train("Sleepy", env_kwargs=kwargs, workers=3, max_lag=4, steps=4000, **sampling)
+    result = train("Sleepy", env_kwargs=kwargs, workers=3, max_lag=4, steps=3000, **sampling)
     versions = defaultdict(list)
     for batch, _, _ in offered:
         versions[batch.observation[0, 0, 0]].append(batch.version)
@@ -191,7 +192,7 @@ def test_large_observations_and_a_slow_learner_spill_nothing_and_memory_stays_fl
     settings = {"sampling.fresh_steps": 16, "policy.hidden": [4], "steps": 16 * 200}
     train("Sleepy", env_kwargs={"seconds": 0, "features": 25_000}, workers=1, **settings)
     assert sizes[199] < 1.1 * sizes[50]
-    summary = ray._private.internal_api.memory_summary(stats_only=True)
+    summary = memory_summary(stats_only=True)
     assert "Plasma memory usage" in summary
     assert "Spilled" not in summary
 

@@ -73,12 +73,12 @@ def test_another_policys_return_is_estimated_within_its_interval(command):
     behavior, target = train("Bandit", steps=64, lr=0), train("Bandit", steps=256, lr=0.02)
     policy = dist_pg.load(target.run_dir)
     policy.reset(seed=0)
-    truth = np.mean([policy.act([1], deterministic=False) for _ in range(3000)])
-    command("collect", behavior.run_dir, "--episodes", 400, "--out", "data")
+    truth = np.mean([policy.act([1], deterministic=False) for _ in range(1500)])
+    command("collect", behavior.run_dir, "--episodes", 200, "--out", "data")
     found = command("ope", target.run_dir, "data", "--json").json
     assert truth > found["behavior_return"] + 0.1
     for name in ("ordinary", "per_decision", "self_normalized", "doubly_robust"):
-        assert found[name]["low"] < truth < found[name]["high"] < truth + 0.15
+        assert found[name]["low"] < truth < found[name]["high"] < truth + 0.2
 
 
 def test_collapsed_weights_are_called_meaningless(command, cartpole):

@@ -10,6 +10,7 @@ from scipy import stats
 
 from dist_pg import config
 from dist_pg.distributed import tuning
+from dist_pg.distributed.connection import connect
 from dist_pg.evaluation import comparison
 from dist_pg.runs import store
 from dist_pg.runs.sweeps import SweepFolder
@@ -39,6 +40,14 @@ def test_lists_are_crossed_and_distributions_are_drawn_for_each():
     assert len({point["lr"] for point in points if 1e-4 <= point["lr"] <= 1e-2}) == 12
 
 
+@pytest.fixture
+def one_cpu():
+    """One Ray for both rounds, and one process for each round's trials."""
+    with connect(workers=1):
+        yield
+
+
+@pytest.mark.usefixtures("one_cpu")
 def test_a_sweep_makes_child_runs_resumes_what_failed_and_is_compared(command, mlflow_url):
     Path("flaky.py").write_text(
         "import gymnasium, os\nfrom tests.toys import Bandit\n"

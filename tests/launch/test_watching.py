@@ -31,7 +31,7 @@ def test_the_saved_policy_scores_what_training_scored(command):
 
 def test_training_goes_on_during_an_evaluation_and_the_best_policy_is_kept(monkeypatch):
     """The first evaluation ends only when training has reached its last update."""
-    update, last_update, scores = Learner.update, threading.Event(), [1.0, 9.0]
+    update, last_update, scores = Learner.update, threading.Event(), [1.0, 1.0, 9.0]
 
     def note(learner, batches):
         if learner.version == 9:

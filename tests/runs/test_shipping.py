@@ -32,15 +32,19 @@ import mlflow, numpy as np, onnxruntime
 
 answers = []
 for run_id, file, steps in json.load(sys.stdin):
-    model, session = mlflow.pyfunc.load_model(f"runs:/{run_id}/model"), onnxruntime.InferenceSession(file)
-    types = {each.name: "int64" if "int64" in each.type else "float32" for each in session.get_inputs()}
+    model = mlflow.pyfunc.load_model(f"runs:/{run_id}/model")
+    session = onnxruntime.InferenceSession(file)
+    types = {i.name: "int64" if "int64" in i.type else "float32" for i in session.get_inputs()}
     names = [each.name for each in session.get_outputs()]
 
     def by_onnx(given):
-        return dict(zip(names, session.run(None, {k: np.asarray(v, types[k]) for k, v in given.items()})))
+        typed = {name: np.asarray(value, types[name]) for name, value in given.items()}
+        return dict(zip(names, session.run(None, typed)))
 
     def by_mlflow(given):
-        return model.predict(given) if len(given) > 1 else {"action": model.predict(given["observation"])}
+        if len(given) > 1:
+            return model.predict(given)
+        return {"action": model.predict(given["observation"])}
 
     for policy in (by_mlflow, by_onnx):
         memory, actions = {"memory": np.zeros((1, 4))} if "memory" in types else {}, []
@@ -62,7 +66,7 @@ def test_all_three_give_the_same_actions_with_no_ray_and_the_registry_takes_it(c
     requests, expected = [], []
     for name, settings in cases:
         settings |= {"run.log_model": True, "tracking_uri": mlflow_url}
-        result = train(name, steps=192, lr=0.02, **settings)
+        result = train(name, steps=192, lr=0.002, **settings)
         policy = dist_pg.load(result.run_dir)
         spaces = policy._spaces
         spaces.observation.seed(0)
