@@ -24,6 +24,8 @@ NO_USE_TO_A_JOB = (
     "is no use to a cluster. Give an MLflow server with --tracking-uri, "
     "or set MLFLOW_TRACKING_URI on the cluster."
 )
+# Without this in a link, the UI opens on its pages for language models.
+TRAINING_VIEW = "?workflowType=machine_learning"
 _SQLITE = "sqlite:///"
 _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks")
 
@@ -124,7 +126,8 @@ def experiment_id(client: "MlflowClient", uri: str, name: str) -> str:
             .resolve()
             .with_name("mlflow-artifacts")
         )
-        return client.create_experiment(name, None if is_shared(uri) else artifacts.as_uri())
+        kind = {"mlflow.experimentKind": "custom_model_development"}
+        return client.create_experiment(name, None if is_shared(uri) else artifacts.as_uri(), kind)
 
 
 def _exclusively(uri: str) -> AbstractContextManager[object]:

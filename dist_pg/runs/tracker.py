@@ -67,7 +67,9 @@ class Tracker:
         if not (self.opened and store.is_server(self._uri)):
             return None
         server = store.without_password(self._uri).rstrip("/")
-        return f"{server}/#/experiments/{self._experiment_id}/runs/{self.run_id}"
+        return (
+            f"{server}/#/experiments/{self._experiment_id}/runs/{self.run_id}{store.TRAINING_VIEW}"
+        )
 
     @property
     def is_local(self) -> bool:

@@ -22,7 +22,8 @@ def serve(tracking_uri: str | None, port: int) -> NoReturn:
     with socket.socket() as probe:
         if probe.connect_ex((_HOST, port)) == 0:
             raise InputError(f"Port {port} is in use; choose another with --port.")
-    print(f"MLflow's UI is starting at http://{_HOST}:{port}", file=sys.stderr, flush=True)
+    url = f"http://{_HOST}:{port}/#/experiments{store.TRAINING_VIEW}"
+    print(f"MLflow's UI is starting at {url}", file=sys.stderr, flush=True)
     settings = {
         "MLFLOW_BACKEND_STORE_URI": uri,  # not an argument, where others could read a password
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
