@@ -46,6 +46,8 @@ def parse(text: bytes | str, *, source: str) -> Any:
         problem = f"{error.problem}"[:200]
         if "'\\t'" in problem:
             problem = "found a tab, and YAML takes only spaces there"
+        elif b"\xc2\xa0" in (text.encode() if isinstance(text, str) else text):
+            problem += "; the text has a no-break space, which YAML does not take for a space"
         raise InputError(f"{source}, line {error.problem_mark.line + 1}: {problem}.") from None
     except (YAMLError, ValueError, TypeError) as error:
         problem = " ".join(str(error).split())[:200]

@@ -77,6 +77,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("seed: 1\nseed: 2", 'line 3: found duplicate key "seed"'),
         ("learner: {window: 1}\nlearner.window: 2", "'learner.window' is given twice"),
         ("learner:\n\twindow: 2", "line 3: found a tab"),
+        ("seed:\u00a01\nlr: 1", "no-break space"),
         ("seed: !!python/object/apply:os.getpid []", "could not determine a constructor"),
         ("version: 2", "upgrade dist_pg"),
         ("lag: 4\nmax_lag: 2", "would drop every batch"),
