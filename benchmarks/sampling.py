@@ -1,50 +1,59 @@
 """One worker's speed, policy included, as a share of bare `mujoco.batch` stepping.
 
-The bare loop replays the very states and controls that the worker went through, because the
-cost of physics depends on the contacts. The two take turns, and the median ratio is reported.
+The bare loops replay the very states and controls that the worker went through, because the
+cost of physics depends on the contacts. One steps Gymnasium's model as MuJoCo's package does by
+default. The other has the worker's own savings: no profiler, and listed contact pairs. The three
+take turns, and the median ratios are reported.
 """
 
 import argparse
 import time
 from statistics import median
 
+import mujoco
 from mujoco.batch import Batch
 from threadpoolctl import threadpool_limits
 
+from dist_pg.envs.batched import BY_ENTRY_POINT
+from dist_pg.envs.batched.stepping import stop_profiler
 from dist_pg.launch.settings import resolve
 from dist_pg.policies.agent import Agent
 from dist_pg.sampling.sampler import Assignment, Sampler
 from dist_pg.sampling.seeds import Seeds
 
-TASKS = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
+TASKS = [f"{rules.__name__}-v5" for rules in BY_ENTRY_POINT.values()]
 
 
-def measure(name: str, rounds: int) -> tuple[float, float, float]:
+def replay_seconds(physics: Batch, states: list, frame_skip: int) -> float:
+    started = time.perf_counter()
+    for state in states:
+        physics.state[:] = state
+        physics.step(nstep=frame_skip)
+    return time.perf_counter() - started
+
+
+def measure(name: str, rounds: int) -> list[float]:
     config, task = resolve(name, {})
     assignment = Assignment(config, task, "mujoco.batch", Seeds(0, 0))
     snapshot = Agent(task.spaces, config.policy, seed=0).actor.snapshot(0)
     worker, twin = Sampler(assignment, 0), Sampler(assignment, 0)
-    physics, states = twin._envs._physics, []
+    physics, states, original = twin._envs._physics, [], task.make().unwrapped
     step = physics.step
     physics.step = lambda ids, nstep: states.append(physics.state.copy()) or step(ids, nstep)
-    bare, frame_skip = (
-        Batch(physics.model, physics.nsim, nthread=1),
-        task.make().unwrapped.frame_skip,
-    )
+    stock, lean = (Batch(each.model, physics.nsim, nthread=1) for each in (original, physics))
 
-    speeds = []
+    rows = []
     for _ in range(rounds):
         states.clear()
         twin.sample(snapshot, config.fragment)
+        mujoco.set_mjcb_time(None)  # the package's default clock
+        stock_seconds = replay_seconds(stock, states, original.frame_skip)
+        stop_profiler()
         delivery = worker.sample(snapshot, config.fragment)
-        started = time.perf_counter()
-        for state in states:
-            bare.state[:] = state
-            bare.step(nstep=frame_skip)
-        steps = delivery.batch.steps
-        speeds.append((steps / delivery.busy_seconds, steps / (time.perf_counter() - started)))
-    ours, limit = zip(*speeds, strict=True)
-    return median(ours), median(limit), median(mine / most for mine, most in speeds)
+        lean_seconds = replay_seconds(lean, states, original.frame_skip)
+        amounts = delivery.batch.steps, stock_seconds, lean_seconds
+        rows.append([amount / delivery.busy_seconds for amount in amounts])
+    return [median(column) for column in zip(*rows, strict=True)]
 
 
 if __name__ == "__main__":
@@ -53,7 +62,8 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
     threadpool_limits(1)
-    print("| Task | Worker, steps/s | Bare physics, steps/s | Share |\n|---|---|---|---|")
+    print("| Task | Worker, steps/s | Of bare stepping | Of bare stepping with its savings |")
+    print("|---|---|---|---|")
     for name in arguments.tasks:
-        ours, limit, share = measure(name, arguments.rounds)
-        print(f"| {name} | {ours:,.0f} | {limit:,.0f} | {share:.0%} |", flush=True)
+        speed, of_stock, of_lean = measure(name, arguments.rounds)
+        print(f"| {name} | {speed:,.0f} | {of_stock:.0%} | {of_lean:.0%} |", flush=True)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dist_pg.envs.batched_mujoco import BatchedMujocoEnvs
-from dist_pg.envs.locomotion import BY_ENTRY_POINT
+from dist_pg.envs.batched import BY_ENTRY_POINT
+from dist_pg.envs.batched.stepping import BatchedMujocoEnvs
 from dist_pg.envs.task import Task
 from dist_pg.envs.vector import Envs, GymnasiumEnvs
 
@@ -27,6 +27,8 @@ _MATCHED_OPTIONS = {
     "healthy_reward",
     "healthy_state_range",
     "healthy_z_range",
+    "impact_cost_range",
+    "impact_cost_weight",
     "include_cfrc_ext_in_observation",
     "include_cinert_in_observation",
     "include_cvel_in_observation",
@@ -34,6 +36,9 @@ _MATCHED_OPTIONS = {
     "main_body",
     "max_episode_steps",
     "reset_noise_scale",
+    "reward_control_weight",
+    "reward_dist_weight",
+    "reward_near_weight",
     "terminate_when_unhealthy",
 }
 _TRIAL_STEPS = 40

@@ -1,11 +1,13 @@
 """The batched MuJoCo tasks against Gymnasium's own."""
 
 import gymnasium
+import mujoco
 import numpy as np
 import pytest
 
-from dist_pg.envs import backends, locomotion, task
-from dist_pg.envs.batched_mujoco import BatchedMujocoEnvs
+from dist_pg.envs import backends, task
+from dist_pg.envs.batched import BY_ENTRY_POINT, contacts, locomotion
+from dist_pg.envs.batched.stepping import BatchedMujocoEnvs
 from dist_pg.envs.vector import GymnasiumEnvs
 
 COMMON = {
@@ -18,6 +20,15 @@ COMMON = {
 }
 VARIANTS = [
     *((name, {}) for name in ("Hopper", "Walker2d", "Humanoid")),
+    *((name, {}) for name in ("InvertedPendulum", "InvertedDoublePendulum", "Reacher", "Pusher")),
+    ("InvertedPendulum", {"reset_noise_scale": 0.1, "frame_skip": 1}),
+    ("InvertedDoublePendulum", {"reset_noise_scale": 0.9, "healthy_reward": 3.0}),
+    ("Reacher", {"reward_dist_weight": 2, "reward_control_weight": 3, "max_episode_steps": 5}),
+    ("Pusher", {"reward_near_weight": 2, "reward_dist_weight": 3, "max_episode_steps": 5}),
+    ("Swimmer", {"max_episode_steps": 70}),
+    ("Swimmer", COMMON),
+    ("HumanoidStandup", {"max_episode_steps": 30}),
+    ("HumanoidStandup", {"impact_cost_range": [0, 2], "max_episode_steps": 9}),
     ("HalfCheetah", {"max_episode_steps": 70}),
     ("Ant", {"max_episode_steps": 70}),
     ("HalfCheetah", COMMON),
@@ -57,6 +68,42 @@ def test_every_step_and_reset_equals_gymnasiums(name, kwargs):
                 np.testing.assert_allclose(step.final_observations[index], expected[index], 1e-6)
                 expected[index], endings = env.reset()[0], endings + 1
     assert endings
+
+
+def test_every_v5_task_has_a_batched_version():
+    specs = [spec for spec in gymnasium.registry.values() if spec.version == 5]
+    entry_points = {
+        spec.entry_point for spec in specs if "gymnasium.envs.mujoco" in spec.entry_point
+    }
+    assert entry_points == set(BY_ENTRY_POINT)
+
+
+@pytest.mark.parametrize(
+    "name", [rules.__name__ for rules in BY_ENTRY_POINT.values() if rules.lists_contact_pairs]
+)
+def test_listed_pairs_give_the_contacts_that_mujoco_finds_in_any_pose(name):
+    env = task.find(f"{name}-v5", {}).make().unwrapped
+    models = env.model, contacts.with_listed_pairs(env.fullpath, env.model)
+    found, listed = datas = [mujoco.MjData(model) for model in models]
+    generator, touching = np.random.default_rng(0), set()
+    for _ in range(2000):
+        qpos = env.init_qpos + generator.normal(size=env.model.nq) * generator.uniform(0, 2)
+        for model, data in zip(models, datas, strict=True):
+            data.qpos = qpos
+            mujoco.mj_forward(model, data)
+        np.testing.assert_array_equal(listed.contact.geom, found.contact.geom)
+        np.testing.assert_array_equal(listed.qacc, found.qacc)
+        touching |= set(map(tuple, found.contact.geom.tolist()))
+    assert len(touching) >= models[1].npair / 2
+
+
+def test_mujocos_profiler_is_off_while_the_batch_steps():
+    found = task.find("Ant-v5", {})
+    envs = BatchedMujocoEnvs(found, [0])
+    envs.reset()
+    envs.step(np.zeros((1, 8), "f"))
+    timer = envs._scratch.timer[mujoco.mjtTimer.mjTIMER_STEP]
+    assert (timer.number, timer.duration) == (5, 0)
 
 
 @pytest.mark.parametrize("name", ["Ant-v5", "Humanoid-v5"])
@@ -100,6 +147,7 @@ def test_a_task_that_has_drifted_from_gymnasiums_is_not_used(monkeypatch):
     assert backends.choose(task.find("Hopper-v5", {}), "auto")[0] == "gymnasium"
 
 
-def test_mujoco_leaves_no_log_file(tmp_path):
-    task.find("HalfCheetah-v5", {})
+@pytest.mark.filterwarnings("error")
+def test_mujoco_leaves_no_log_file_and_no_warning(tmp_path):
+    BatchedMujocoEnvs(task.find("HalfCheetah-v5", {}), [0])
     assert not list(tmp_path.iterdir())

@@ -1,7 +1,9 @@
 """The tuned back end: one call steps the physics of every environment."""
 
+import ctypes
 import inspect
 from collections.abc import Sequence
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,8 +11,9 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
+from dist_pg.envs.batched import BY_ENTRY_POINT
+from dist_pg.envs.batched.contacts import with_listed_pairs
 from dist_pg.envs.infos import InfoSums
-from dist_pg.envs.locomotion import BY_ENTRY_POINT
 from dist_pg.envs.task import Task
 from dist_pg.envs.vector import Step
 
@@ -21,17 +24,15 @@ class BatchedMujocoEnvs:
     def __init__(self, task: Task, seeds: Sequence[int]) -> None:
         with task.make() as env:
             original: Any = env.unwrapped
-        model = original.model
-        self._options = SimpleNamespace(
-            **default_options(original) | task.spec.kwargs | task.kwargs
-        )
-        self._dt, self._time_limit = original.dt, task.time_limit or np.inf
-        self._start = original.init_qpos, original.init_qvel
-        rules = BY_ENTRY_POINT[task.spec.entry_point]
+        rules, model = BY_ENTRY_POINT[task.spec.entry_point], original.model
+        if rules.lists_contact_pairs:
+            model = with_listed_pairs(original.fullpath, model)
+        options = SimpleNamespace(**_default_options(original) | task.spec.kwargs | task.kwargs)
+        self._frame_skip, self._time_limit = options.frame_skip, task.time_limit or np.inf
         # Only a persistent batch keeps each simulation's contacts; it is harder on the cache.
-        self._physics = Batch(model, len(seeds), nthread=1, persistent=rules.reads_derived_fields)
+        self._physics = Batch(model, len(seeds), nthread=1, persistent=rules.reads_contact_forces)
         self._control = self._physics.bind("ctrl")
-        self._rules = rules(self._physics, self._options)
+        self._rules = rules(self._physics, options)
         self.infos = InfoSums()
         self._scratch = mujoco.MjData(model)
         self._generators = [np.random.default_rng(seed) for seed in seeds]
@@ -39,31 +40,30 @@ class BatchedMujocoEnvs:
         self._age = np.zeros(len(seeds), np.int64)
 
     def reset(self) -> np.ndarray:
+        stop_profiler()
         self._restart(self._all)
         return self.observe()
 
     def step(self, action: np.ndarray, active: np.ndarray | None = None) -> Step:
-        rules, options = self._rules, self._options
+        rules = self._rules
         moving = None if active is None else np.flatnonzero(active)
-        before = rules.position()
+        rules.before_step()
         self._control[:] = action
-        self._physics.step(moving, nstep=options.frame_skip)
-        if rules.reads_derived_fields:
+        self._physics.step(moving, nstep=self._frame_skip)
+        if rules.reads_contact_forces:
             self._measure_contact_forces(self._all if moving is None else moving)
         self._age += 1 if active is None else active
 
-        speed = (rules.position() - before) / self._dt
-        count = len(action) if moving is None else len(moving)
-        self.infos.add_total("info/x_velocity", sum(speed.tolist()), count)
-        reward = options.forward_reward_weight * speed - rules.cost(action)
-        terminated, truncated = np.zeros(len(action), bool), self._age >= self._time_limit
-        if (healthy := rules.healthy()) is not None:
-            reward += options.healthy_reward * healthy
-            if options.terminate_when_unhealthy:
-                terminated = ~healthy
+        reward, terminated, speed = rules.outcome(action)
+        if speed is not None:
+            count = len(action) if moving is None else len(moving)
+            self.infos.add_total("info/x_velocity", sum(speed.tolist()), count)
+        if terminated is None:
+            terminated = np.zeros(len(action), bool)
         if active is not None:
             reward *= active
             terminated &= active
+        truncated = self._age >= self._time_limit
 
         observation, finals = self.observe(), {}
         ended = (terminated | truncated).nonzero()[0]
@@ -80,16 +80,10 @@ class BatchedMujocoEnvs:
         """The simulations hold nothing but memory."""
 
     def _restart(self, ids: np.ndarray) -> None:
-        rules, scale = self._rules, self._options.reset_noise_scale
-        qpos, qvel = self._start
+        rules = self._rules
         self._physics.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
-        for index in ids:
-            generator = self._generators[index]
-            rules.qpos[index] = qpos + generator.uniform(-scale, scale, qpos.size)
-            if rules.gaussian_start_velocity:
-                rules.qvel[index] = qvel + scale * generator.standard_normal(qvel.size)
-            else:
-                rules.qvel[index] = qvel + generator.uniform(-scale, scale, qvel.size)
+        for index in ids.tolist():
+            rules.start(index, self._generators[index])
         if rules.reads_derived_fields:
             self._physics.forward(ids)
             rules.contact_forces[ids] = 0
@@ -104,6 +98,16 @@ class BatchedMujocoEnvs:
             self._rules.contact_forces[index] = self._scratch.cfrc_ext
 
 
-def default_options(original: object) -> dict[str, Any]:
+def stop_profiler() -> None:
+    """MuJoCo's Python package times every stage of a step, which takes a fifth of the step.
+
+    The C library skips that while `mjcb_time` is null, but `mujoco.set_mjcb_time(None)` would
+    put the package's clock back, so the pointer is cleared directly.
+    """
+    for library in Path(mujoco.__file__).parent.glob("*mujoco.*"):
+        ctypes.c_void_p.in_dll(ctypes.CDLL(str(library)), "mjcb_time").value = None
+
+
+def _default_options(original: object) -> dict[str, Any]:
     parameters = inspect.signature(type(original)).parameters.values()
     return {each.name: each.default for each in parameters if each.default is not each.empty}
