@@ -22,4 +22,4 @@ def test_links_lead_somewhere_and_settings_exist(page):
     links = re.findall(r"\]\((?!http)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
     named = set(re.findall(r"`((?:sampling|learner|guide|cluster|run)\.[a-z_]+)[`:=]", text))
-    assert named - {"run.json"} <= {name for name, _ in config.fields()}
+    assert named - {"run.json"} <= {name for name, _ in config.Config.settings()}

@@ -12,6 +12,7 @@ from dist_pg.launch import machine
 from dist_pg.launch.parts import Parts
 from dist_pg.launch.settings import resolve
 from dist_pg.sampling.sampler import Sampler
+from dist_pg.spaces import brief
 
 _TIMING_SECONDS = 1.0
 
@@ -32,9 +33,7 @@ class Report:
 def check(target: str, settings: dict[str, Any]) -> Report:
     config, task = resolve(target, settings)
     found = checking.inspect(task)
-    observation, action = (
-        " ".join(str(each).split())[:200] for each in (task.spaces.observation, task.spaces.action)
-    )
+    observation, action = brief(task.spaces.observation), brief(task.spaces.action)
     report = Report(config.env, observation, action, faults=found.faults, warnings=found.warnings)
     if found.step_seconds is None:
         error = InputError(f"{config.env} cannot be trained on. {found.faults[0]}")
@@ -45,7 +44,8 @@ def check(target: str, settings: dict[str, Any]) -> Report:
     affordable = math.ceil(_TIMING_SECONDS / found.step_seconds)
     envs = min(config.sampling.envs_per_worker, affordable)
     sampling = config.sampling.model_dump() | {"envs_per_worker": envs, "whole_episodes": False}
-    method = {} if not config.sampling.whole_episodes else {"estimator": "causal"}
+    update = "clip" if config.update == "ppo" else config.update
+    method = {"estimator": "causal", "update": update} if config.sampling.whole_episodes else {}
     learner = config.learner.model_dump() | {"baseline": "value"}
     config = config.changed(workers=0, learners=1, sampling=sampling, learner=learner, **method)
     with machine.cpu_threads(config.learner.threads):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from dist_pg.config import Config, fields
+from dist_pg.config import Config
 from dist_pg.errors import InputError
 from dist_pg.evaluation import comparison
 from dist_pg.runs import checkpoints, home, lookup, store
@@ -89,7 +89,7 @@ def _load(run: str, tracking_uri: str | None) -> tuple[Config, _Curve]:
 
 def _method(config: Config) -> dict[str, str]:
     method = {}
-    for name in (name for name, _ in fields() if not name.startswith(_NOT_A_METHOD)):
+    for name in (name for name, _ in Config.settings() if not name.startswith(_NOT_A_METHOD)):
         value: Any = config
         for part in name.split("."):
             value = getattr(value, part)

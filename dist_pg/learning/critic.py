@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from dist_pg.learning.adam import Adam
-from dist_pg.learning.minibatches import Shuffler
+from dist_pg.learning.minibatches import Minibatch, Shuffler
 from dist_pg.policies.agent import Critic
+from dist_pg.policies.mlp import Scratch
 
 
 def fit(
@@ -19,20 +20,27 @@ def fit(
     lr: float,
 ) -> None:
     """Minibatch steps on the squared error. `targets` are in units of reward."""
-    standardized = critic.normalizer.standardize(targets)[:, None]
-    for rows, weight, _ in shuffler.of_rows(len(targets), samples, targets.device):
-        _backward(
-            critic, features.index_select(0, rows), standardized.index_select(0, rows), weight
-        )
+    table = torch.cat([features, critic.normalizer.standardize(targets)[:, None]], 1)
+    widths = [features.shape[1], 1]
+    scratch: Scratch = {}
+
+    def train(minibatch: Minibatch) -> None:
+        features, targets = table.index_select(0, minibatch.rows).split_with_sizes(widths, 1)
+        _backward(critic, features, targets, minibatch.weight, scratch)
         shuffler.team.add_up(optimizer.gradient)
         optimizer.ascend(lr)
 
+    minibatches = shuffler.of_rows(len(targets), samples, targets.device)
+    shuffler.run(train, optimizer.adapting(minibatches))
 
-def _backward(critic: Critic, features: Tensor, targets: Tensor, weight: float) -> None:
+
+def _backward(
+    critic: Critic, features: Tensor, targets: Tensor, weight: float, scratch: Scratch
+) -> None:
     """Overwrite each parameter's `grad` with the direction that lowers the error."""
     if critic.encoder is None:
-        activations = critic.mlp.activations(features)
-        critic.mlp.backward(activations, targets.sub_(activations[-1]).mul_(weight))
+        activations = critic.mlp.activations(features, scratch)
+        critic.mlp.backward(activations, (targets - activations[-1]).mul_(weight), scratch)
         return
     with torch.enable_grad():
         values = critic.standardized(features)

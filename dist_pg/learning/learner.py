@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dist_pg.batch import Batch, Snapshot, joined
-from dist_pg.config import Config
+from dist_pg.config import Config, LearnerConfig
 from dist_pg.errors import InputError, TrainingError
 from dist_pg.estimators.weights import effective_fraction
 from dist_pg.learning import critic
@@ -20,13 +20,18 @@ from dist_pg.learning.rules import RULES, Update
 from dist_pg.learning.scoring import Scored, score
 from dist_pg.learning.steps import Steps
 from dist_pg.learning.team import ALONE, Team
-from dist_pg.policies.agent import Agent
+from dist_pg.policies.agent import Actor, Agent, Critic
 
 
 def choose_device(setting: str) -> torch.device:
     if setting == "cuda" and not torch.cuda.is_available():
         raise InputError(f"device is cuda, but torch {torch.__version__} finds no GPU here.")
     return torch.device("cuda" if setting != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def _optimizer(network: Actor | Critic, settings: LearnerConfig) -> Adam:
+    rotated = list(network.mlp.weight) if settings.optimizer == "soap" else []
+    return Adam(network, max_grad_norm=settings.max_grad_norm, rotated=rotated)
 
 
 class Learner(BaseLearner):
@@ -43,15 +48,20 @@ class Learner(BaseLearner):
         self.agent, self.config = agent.to(device), config
         self.device, self.device_type = device, device.type
         self.version = self.env_steps = 0
-        cap = config.learner.max_grad_norm
         self.optimizers = {
-            "actor": Adam(agent.actor, max_grad_norm=cap),
-            "critic": Adam(agent.critic, max_grad_norm=cap),
+            "actor": _optimizer(agent.actor, config.learner),
+            "critic": _optimizer(agent.critic, config.learner),
         }
         self._replay = Replay(window=config.learner.window)
         self._profile = WeightProfile(device)
         self._guides = [guide.to(device) for guide in guides]
-        self._shuffler = Shuffler(config.learner.minibatch, np.random.default_rng(seed), team)
+        is_plain = agent.actor.cell is None and agent.actor.encoder is None and team.size == 1
+        self._shuffler = Shuffler(
+            config.learner.minibatch,
+            np.random.default_rng(seed),
+            team,
+            cuda_graphs=config.learner.cuda_graphs and device.type == "cuda" and is_plain,
+        )
         self._is_whole = True
 
     def snapshot(self) -> Snapshot:
@@ -90,7 +100,8 @@ class Learner(BaseLearner):
         fresh = sum(batch.steps for batch in batches)
         steps = Steps.join([*self._draw_guides(), *(entry.steps for entry in window)])
         scored = score(self.agent, steps, self.config)  # the fresh steps are its last rows
-        metrics = self._describe(window, scored)
+        measured = self._measure(window, scored)
+        share = self.schedule * self._caution(batches)
 
         self._is_whole = False
         RULES[self.config.update](
@@ -100,13 +111,14 @@ class Learner(BaseLearner):
                 scored=scored,
                 config=self.config,
                 fresh_steps=fresh,
-                schedule=self.schedule,
+                schedule=share,
                 shuffler=self._shuffler,
             )
         )
-        # A full-batch rule runs whole on each learner, and GPUs do not round alike.
-        self._shuffler.team.follow_first(self.optimizers["actor"].weights)
         self._fit_critic(scored, fresh)
+        for optimizer in self.optimizers.values():
+            # A full-batch rule runs whole on each learner, and GPUs do not round alike.
+            self._shuffler.team.follow_first(optimizer.weights)
         # Last, so that a snapshot's own batches are exactly on-policy at the next update.
         self.agent.actor.normalizer.update(scored.steps.observation[-fresh:])
         if not self._is_finite():
@@ -114,10 +126,22 @@ class Learner(BaseLearner):
                 f"Update {self.version + 1} made the weights NaN or infinite. "
                 "Lower lr, or check the size of the rewards; the last checkpoint is intact."
             )
+        # Read only now, so that a GPU never waits for the host in between.
+        metrics = dict(zip(measured, torch.stack(list(measured.values())).tolist(), strict=True))
+        metrics |= self._describe(window) | {"learner/lr": self.config.lr * share}
         self._is_whole = True
         self.version += 1
         self.env_steps += fresh
-        return metrics
+        return metrics | {"learner/replay_steps": len(steps)}
+
+    def _caution(self, fresh: Sequence[Batch]) -> float:
+        """Shortens the actor's steps where many are taken before any batch shows their effect.
+
+        Their noise adds up like a random walk, hence the square root.
+        """
+        lags = [self.version - batch.version for batch in fresh]
+        lag = np.average(lags, weights=[batch.steps for batch in fresh])
+        return float(1 + max(lag, 0) / self.config.learner.lag_tolerance) ** -0.5
 
     def _is_finite(self) -> bool:
         tensors = [optimizer.weights for optimizer in self.optimizers.values()]
@@ -145,15 +169,20 @@ class Learner(BaseLearner):
             missing -= len(drawn[-1])
         return drawn
 
-    def _gpu_memory(self) -> dict[str, float]:
-        if self.device_type != "cuda":
-            return {}
-        return {"system/gpu_memory_megabytes": torch.cuda.memory_reserved(self.device) / 1e6}
-
-    def _describe(self, window: list[Entry], scored: Scored) -> dict[str, float]:
+    def _lags(self, window: list[Entry]) -> np.ndarray:
+        """Of each step in the window."""
         lags = [self.version - entry.version for entry in window]
-        sizes = [len(entry.steps) for entry in window]
-        self._profile.add(scored.weight, scored.steps.lengths, np.repeat(lags, sizes))
+        return np.repeat(lags, [len(entry.steps) for entry in window])
+
+    def _describe(self, window: list[Entry]) -> dict[str, float]:
+        lags = self._lags(window)
+        metrics = {"lag/mean": float(lags.mean()), "lag/max": int(lags.max())}
+        if self.device_type == "cuda":
+            metrics["system/gpu_memory_megabytes"] = torch.cuda.memory_reserved(self.device) / 1e6
+        return metrics
+
+    def _measure(self, window: list[Entry], scored: Scored) -> dict[str, Tensor]:
+        self._profile.add(scored.weight, scored.steps.lengths, self._lags(window))
         log_ratio, target = scored.log_ratio, scored.value_target
         on_device: dict[str, Tensor] = {
             "weights/ess": effective_fraction(scored.weight),
@@ -168,11 +197,4 @@ class Learner(BaseLearner):
         }
         if (std := self.agent.actor.distribution.std(scored.output)) is not None:
             on_device["policy/std"] = std
-        values = torch.stack(list(on_device.values())).tolist()
-        return dict(zip(on_device, values, strict=True)) | {
-            "lag/mean": float(np.average(lags, weights=sizes)),
-            "lag/max": max(lags),
-            **self._gpu_memory(),
-            "learner/lr": self.config.lr * self.schedule,
-            "learner/replay_steps": len(target),
-        }
+        return on_device

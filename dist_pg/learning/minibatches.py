@@ -1,7 +1,8 @@
 """Shuffled minibatches that add up to a given number of samples."""
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dist_pg.learning.cuda import replay_on_each, to_device
 from dist_pg.learning.steps import Steps
 from dist_pg.learning.team import ALONE, Team
 from dist_pg.policies.memory import Sequences
@@ -25,6 +27,16 @@ class Shuffler:
     size: int
     generator: np.random.Generator
     team: Team = ALONE
+    cuda_graphs: bool = False  # only where all minibatches have one shape and one weight
+
+    def run(self, train: Callable[[Minibatch], None], minibatches: Iterator[Minibatch]) -> None:
+        if self.cuda_graphs:
+            first = next(minibatches)
+            all_rows = (each.rows for each in itertools.chain([first], minibatches))
+            replay_on_each(lambda rows: train(first._replace(rows=rows)), all_rows)
+        else:
+            for minibatch in minibatches:
+                train(minibatch)
 
     def for_actor(self, steps: Steps, samples: float) -> Iterator[Minibatch]:
         """Single steps, or whole segments for a policy with memory."""
@@ -37,7 +49,7 @@ class Shuffler:
         size = min(self.size, rows)
         count = math.ceil(samples / size)
         order = self._shuffles(rows, math.ceil(count * size / rows))[: count * size]
-        for chosen in torch.from_numpy(order).to(device).split(size):
+        for chosen in to_device(order, device).split(size):
             yield Minibatch(chosen[self.team.share], 1 / size)
 
     def of_segments(self, sequences: Sequences, samples: float) -> Iterator[Minibatch]:
@@ -53,7 +65,7 @@ class Shuffler:
                 mine, weight = chosen[:1], 0.0
             rows = np.concatenate([starts[index] + np.arange(lengths[index]) for index in mine])
             part = Sequences(lengths[mine], sequences.start[mine])
-            yield Minibatch(torch.from_numpy(rows).to(device), weight, part)
+            yield Minibatch(to_device(rows, device), weight, part)
 
     def _shuffles(self, items: int, times: int) -> np.ndarray:
         return np.concatenate([self.generator.permutation(items) for _ in range(times)])

@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dist_pg.learning.cuda import to_device
+
 BINS = {"timestep": 1024, "lag": 128}  # the last bin takes everything beyond
 
 
@@ -20,5 +22,5 @@ class WeightProfile:
         weight = weight[-len(lag) :].double()
         powers = torch.stack([torch.ones_like(weight), weight, weight * weight], 1)
         for name, key in (("timestep", timestep[-len(lag) :]), ("lag", lag)):
-            index = torch.from_numpy(key.clip(0, BINS[name] - 1)).to(weight.device)
+            index = to_device(key.clip(0, BINS[name] - 1), weight.device)
             self.sums[name].index_add_(0, index, powers)

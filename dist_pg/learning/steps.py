@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from dist_pg.batch import Batch, Episode
+from dist_pg.learning.cuda import to_device
 from dist_pg.policies.memory import Sequences
 from dist_pg.spaces import Spaces
 
@@ -40,7 +41,7 @@ class Steps:
 
     @cached_property
     def last_rows(self) -> Tensor:
-        return torch.from_numpy(self.lengths.cumsum() - 1).to(self.reward.device)
+        return to_device(self.lengths.cumsum() - 1, self.reward.device)
 
     def to(self, device: torch.device) -> "Steps":
         return Steps(
@@ -107,7 +108,7 @@ class Steps:
     def _on(
         cls, device: torch.device, arrays: dict[str, np.ndarray], lengths: np.ndarray
     ) -> "Steps":
-        tensors = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+        tensors = {name: to_device(array, device) for name, array in arrays.items()}
         return cls(**tensors, lengths=lengths)
 
     @classmethod

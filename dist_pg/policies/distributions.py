@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor, nn
 from dist_pg.config import PolicyConfig
 from dist_pg.policies.acting import IMPOSSIBLE, LOG_SQRT_TAU, LOG_STD_REACH
 from dist_pg.spaces import Spaces
+
+Backward = Callable[[Tensor, float], Tensor]
 
 
 class Distribution(nn.Module, ABC):
@@ -39,20 +42,27 @@ class Distribution(nn.Module, ABC):
         """The mean standard deviation, if there is one."""
         return None
 
-    def backward(self, output: Tensor, action: Tensor, weight: Tensor, bonus: float) -> Tensor:
-        """Differentiate `sum(weight * log_prob + bonus * entropy)`.
+    def log_prob_and_backward(self, output: Tensor, action: Tensor) -> tuple[Tensor, Backward]:
+        """The function differentiates `sum(weight * log_prob + bonus * entropy)`.
 
-        Returns the gradient with respect to `output`, and overwrites its own parameters' `grad`.
+        It returns the gradient with respect to `output`, and overwrites its own parameters' `grad`.
         """
         with torch.enable_grad():
             output = output.detach().requires_grad_()
-            objective = weight @ self.log_prob(output, action)
+            log_prob = self.log_prob(output, action)
+
+        @torch.enable_grad()
+        def backward(weight: Tensor, bonus: float) -> Tensor:
+            objective = weight @ log_prob
             if bonus:
                 objective = objective + bonus * self.entropy(output).sum()
             self.zero_grad(set_to_none=False)
-            objective.backward()
-        assert output.grad is not None
-        return output.grad
+            output.grad = None
+            objective.backward(retain_graph=True)
+            assert output.grad is not None
+            return output.grad
+
+        return log_prob.detach().clone(), backward
 
 
 class Categorical(Distribution):
@@ -129,14 +139,23 @@ class Gaussian(Distribution):
     def std(self, output: Tensor) -> Tensor:
         return self.natural_form(output)[1].exp().mean()
 
-    def backward(self, output: Tensor, action: Tensor, weight: Tensor, bonus: float) -> Tensor:
+    def log_prob_and_backward(self, output: Tensor, action: Tensor) -> tuple[Tensor, Backward]:
         """With `z = (a - mean) / std`, the score is `z / std` and, for log std, `z^2 - 1`."""
-        std = self.log_std.exp()
-        noise = (action - output).div_(std)
-        if self.log_std.grad is not None:
-            total = weight @ (noise * noise).sub_(1)
-            torch.add(total, bonus * len(output), out=self.log_std.grad)
-        return noise.div_(std).mul_(weight[:, None])
+        log_std = self.log_std
+        std = log_std.exp()[:, None]
+        # As [action size, N], since torch vectorizes only along the last axis.
+        noise = (action - output).T.contiguous().div_(std)
+        square = noise * noise
+
+        def backward(weight: Tensor, bonus: float) -> Tensor:
+            if log_std.grad is not None:
+                torch.sub(square @ weight, weight.sum(), out=log_std.grad)
+                if bonus:
+                    log_std.grad += bonus * len(weight)
+            return (noise * weight).div_(std).T
+
+        level = log_std.sum().neg_().sub_(len(std) * LOG_SQRT_TAU)
+        return torch.add(level, square.sum(0), alpha=-0.5), backward
 
 
 class StateDependentGaussian(Gaussian):
@@ -150,7 +169,7 @@ class StateDependentGaussian(Gaussian):
         mean, offset = output.chunk(2, dim=-1)
         return mean, self.log_std + LOG_STD_REACH * torch.tanh(offset / LOG_STD_REACH)
 
-    backward = Distribution.backward
+    log_prob_and_backward = Distribution.log_prob_and_backward
 
 
 class Mixed(Distribution):

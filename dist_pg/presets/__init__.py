@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dist_pg import yaml_text
-from dist_pg.config import Config, fields, validate
+from dist_pg.config import Config, validate
 from dist_pg.errors import InputError
 
 Settings = dict[str, Any]
@@ -22,7 +22,7 @@ def resolve(target: str, overrides: Mapping[str, Any]) -> Config:
     given = merge(_read_config(path) if path else {"env": target}, _nested(overrides.items()))
     env = given.get("env")
     preset = _shipped("environments").get(env, {}) if isinstance(env, str) else {}
-    chosen = {name: field.default for name, field in fields()} | preset | given
+    chosen = {name: field.default for name, field in Config.settings()} | preset | given
     methods = _shipped("methods")
     estimator = methods["estimator"].get(str(chosen["estimator"]), {})
     update = methods["update"].get(str((chosen | estimator | given)["update"]), {})

@@ -10,6 +10,7 @@ estimator:
   causal-mc: *whole-episodes
   per-decision: *whole-episodes
 update:
+  ppo: {estimator: gae}
   # One step per update needs a long stride and frequent updates.
   adam:
     lr: 5e-3

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from dist_pg.batch import Delivery
+from dist_pg.envs.infos import InfoSums
 
 RECENT_EPISODES = 32
 
@@ -53,7 +54,7 @@ class Meter:
         self._recent_seconds: defaultdict[str, float] = defaultdict(float)
         # These cover the time since the last row.
         self._row_seconds: defaultdict[str, float] = defaultdict(float)
-        self._row_infos: dict[str, tuple[float, int]] = {}
+        self._row_infos = InfoSums()
         self._row_updates: list[dict[str, float]] = []
 
     @contextmanager
@@ -74,8 +75,7 @@ class Meter:
         totals.returns = [*totals.returns, *(gain for gain, _ in recent)][-RECENT_EPISODES:]
         totals.lengths = [*totals.lengths, *(length for _, length in recent)][-RECENT_EPISODES:]
         for name, (total, count) in delivery.infos.items():
-            before, seen = self._row_infos.get(name, (0.0, 0))
-            self._row_infos[name] = before + total, seen + count
+            self._row_infos.add_total(name, total, count)
         if accepted:
             self._steps += delivery.batch.steps
         else:
@@ -115,8 +115,8 @@ class Meter:
                 "episode/return": fmean(totals.returns),
                 "episode/length": fmean(totals.lengths),
             }
-        row |= {name: total / count for name, (total, count) in self._row_infos.items()}
-        self._row_updates, self._row_infos = [], {}
+        row |= {name: total / count for name, (total, count) in self._row_infos.take().items()}
+        self._row_updates = []
         self._row_seconds.clear()
         return {name: value for name, value in row.items() if math.isfinite(value)}
 

@@ -30,7 +30,7 @@ class Spaces:
             if leaf.path == (MASK_KEY,) and values:
                 if not is_dense(leaf) or leaf.size != values:
                     raise InputError(
-                        f"{leaf.name} is {_brief(leaf.space)}, but it should be a Box or a "
+                        f"{leaf.name} is {brief(leaf.space)}, but it should be a Box or a "
                         f"MultiBinary with one entry for each of the action's {values} values."
                     )
                 self.mask = columns
@@ -48,8 +48,8 @@ class Spaces:
             expected, found = getattr(self, role), getattr(other, role)
             if expected != found:
                 raise InputError(
-                    f"The {role} space of {theirs} is {_brief(found)}, "
-                    f"but that of {ours} is {_brief(expected)}."
+                    f"The {role} space of {theirs} is {brief(found)}, "
+                    f"but that of {ours} is {brief(expected)}."
                 )
 
     def to_json(self) -> dict[str, Any]:
@@ -60,5 +60,5 @@ class Spaces:
         return cls(serial.from_json(data["observation"]), serial.from_json(data["action"]))
 
 
-def _brief(space: Space) -> str:
+def brief(space: Space) -> str:
     return " ".join(str(space).split())[:120]

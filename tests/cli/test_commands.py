@@ -51,7 +51,7 @@ def test_config_prints_a_file_that_resolves_to_itself(command):
 
 def test_help_lists_every_setting(command):
     shown = command("train", "--help").out
-    assert all(f" {name}=" in shown for name, _ in config.fields())
+    assert all(f" {name}=" in shown for name, _ in config.Config.settings())
 
 
 @pytest.mark.parametrize(

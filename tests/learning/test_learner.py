@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 import dist_pg
 from dist_pg.batch import joined
 from dist_pg.errors import TrainingError
-from dist_pg.learning.adam import Adam
 from dist_pg.learning.minibatches import Shuffler
 from dist_pg.learning.scoring import score
 from dist_pg.learning.steps import Steps
@@ -117,18 +116,18 @@ def test_weights_that_overflow_stop_the_run_and_are_never_saved():
     assert np.isfinite(dist_pg.load(raised.value.result.run_dir).act([0, 0])).all()
 
 
-def test_adam_equals_torchs():
-    torch.manual_seed(0)
-    ours, theirs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
-    theirs.load_state_dict(ours.state_dict())
-    adam, reference = Adam(ours, max_grad_norm=2), torch.optim.Adam(theirs.parameters(), lr=0.1)
-    for _ in range(20):
-        for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
-            other.grad = -mine.grad.normal_()
-        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 2)
-        adam.ascend(0.1)
-        reference.step()
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+@pytest.mark.parametrize(
+    ("lag", "tolerance", "share"), [(0, 3, 1), (9, 3, 1 / 2), (9, math.inf, 1), (8, 1, 1 / 3)]
+)
+def test_the_actors_step_shrinks_with_the_lag_of_the_fresh_steps(lag, tolerance, share):
+    settings = {"lag_tolerance": tolerance, "schedule": "constant"}
+    learner, sampler = parts("Ragged", update="adam", lr=0.01, lag=lag, learner=settings)
+    batch, before = sampler.sample(learner.snapshot(), 16).batch, learner.snapshot().weights
+    learner.version = lag
+    assert learner.update([batch])["learner/lr"] == pytest.approx(0.01 * share)
+    # Adam's first step moves each weight by the step size.
+    moved = np.abs(learner.snapshot().weights["mlp.bias.2"] - before["mlp.bias.2"])
+    assert moved == pytest.approx(0.01 * share, rel=1e-3)
 
 
 @given(

@@ -78,8 +78,9 @@ def test_the_estimate_equals_autograds(kind):
 
 
 @pytest.mark.parametrize("kind", POLICIES)
-def test_clip_follows_the_gradient_of_the_bounded_objective(kind, monkeypatch):
-    update = stale_update(kind, lr=0.03, **{"learner.passes": 6})
+@pytest.mark.parametrize("rule", ["clip", "ppo"])
+def test_the_passes_follow_the_gradient_of_the_bounded_objective(kind, rule, monkeypatch):
+    update = stale_update(kind, update=rule, lr=0.03, **{"learner.passes": 6})
     scored, ascend, bound_hits = update.scored, update.optimizer.ascend, []
     rho = scored.log_ratio.exp()
     high, low = (1.5 / rho).clamp(max=1.2), (1 / (1.5 * rho)).clamp(min=0.8)
@@ -88,16 +89,21 @@ def test_clip_follows_the_gradient_of_the_bounded_objective(kind, monkeypatch):
         with torch.enable_grad():
             q = (log_prob(update) - scored.log_prob).exp()
             bounded = torch.where(scored.advantage > 0, q.minimum(high), q.maximum(low))
-            expected = gradient(update, (scored.weight * scored.advantage * bounded).mean())
+            objective = scored.weight * scored.advantage * bounded
+            if rule == "ppo":  # as its paper writes it
+                q = rho * q
+                objective = (scored.advantage * q).minimum(scored.advantage * q.clamp(0.8, 1.2))
+                bounded = q.where(objective == scored.advantage * q, 0)
+            expected = gradient(update, objective.mean())
         torch.testing.assert_close(update.optimizer.gradient, expected)
         bound_hits.append((bounded != q).sum().item())
         ascend(lr)
 
     monkeypatch.setattr(update.optimizer, "ascend", check_then_ascend)
     with torch.no_grad():
-        RULES["clip"](update)
+        RULES[rule](update)
     assert len(bound_hits) == 6
-    assert 0 < bound_hits[0] < bound_hits[-1] < 64
+    assert 0 < min(bound_hits) < max(bound_hits) < 64
 
 
 @pytest.mark.parametrize("kind", POLICIES)

@@ -45,8 +45,10 @@ def test_the_gaussian_score_equals_its_closed_form_and_finite_differences():
     gaussian.log_std.grad = torch.zeros(1, dtype=torch.double)
     mean, action, std, step = 0.3, 1.1, 0.5, 1e-6
     with torch.no_grad():
-        tensors = (torch.tensor(x, dtype=torch.double) for x in ([[mean]], [[action]], [1.0]))
-        by_mean = gaussian.backward(*tensors, 0.0).item()
+        output, taken, weight = (
+            torch.tensor(x, dtype=torch.double) for x in ([[mean]], [[action]], [1.0])
+        )
+        by_mean = gaussian.log_prob_and_backward(output, taken)[1](weight, 0.0).item()
     by_log_std = gaussian.log_std.grad.item()
     assert by_mean == pytest.approx((action - mean) / std**2)
     assert by_log_std == pytest.approx((action - mean) ** 2 / std**2 - 1)

@@ -8,6 +8,7 @@ from dist_pg.learning.rules.update import Update
 RULES: dict[str, Callable[[Update], None]] = {
     "adam": adam.step,
     "clip": clip.step,
+    "ppo": clip.ppo_step,
     "natural": natural.step,
     "trpo": natural.step_with_line_search,
 }

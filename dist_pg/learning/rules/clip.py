@@ -1,29 +1,51 @@
-"""`clip`: minibatch passes on `w * A * q`, with `q` bounded. On fresh data it is PPO."""
+"""Minibatch passes on a bounded probability ratio: `clip`, and `ppo` to compare it with."""
+
+import math
 
 import torch
+from torch import Tensor
 
 from dist_pg.learning.gradients import log_prob_and_backward
-from dist_pg.learning.rules.update import Update, headroom
+from dist_pg.learning.minibatches import Minibatch
+from dist_pg.learning.rules.update import Update, clip_room, headroom
+from dist_pg.policies.mlp import Scratch
 
 
 def step(update: Update) -> None:
+    """`w * A * q`, with `q` measured from the policy at the start of the update."""
     scored, settings = update.scored, update.config.learner
     room = headroom(scored, clip_range=settings.clip_range, behavior_bound=settings.behavior_bound)
-    # One table, so that a minibatch takes one gather for all four.
-    table = torch.stack([scored.log_prob, scored.coefficient, scored.advantage.sign(), room], 1)
+    _passes(update, scored.log_prob, room)
 
-    samples = settings.passes * update.fresh_steps
-    for rows, weight, sequences in update.shuffler.for_actor(scored.steps, samples):
-        old_log_prob, coefficient, direction, room = table.index_select(0, rows).unbind(1)
-        log_prob, backward = log_prob_and_backward(
-            update.actor,
-            scored.inputs.index_select(0, rows),
-            scored.steps.action.index_select(0, rows),
-            sequences,
-        )
-        log_q = log_prob - old_log_prob
+
+def ppo_step(update: Update) -> None:
+    """`A * q`, with `q` measured from the behavior policy. On fresh data the two are one."""
+    scored = update.scored
+    _passes(update, scored.steps.log_prob, clip_room(scored, update.config.learner.clip_range))
+
+
+def _passes(update: Update, reference: Tensor, room: Tensor) -> None:
+    scored, settings, lr = update.scored, update.config.learner, update.config.lr * update.schedule
+    rises = scored.advantage > 0
+    lowest, highest = (-room).masked_fill_(rises, -math.inf), room.masked_fill(~rises, math.inf)
+    # One table, so that a minibatch takes one gather.
+    terms = torch.stack([reference, scored.coefficient, lowest, highest], 1)
+    columns = [scored.inputs, scored.steps.action, terms]
+    table, widths = torch.cat(columns, 1), [each.shape[1] for each in columns]
+    scratch: Scratch = {}
+
+    def train(minibatch: Minibatch) -> None:
+        rows, weight, sequences = minibatch
+        inputs, action, terms = table.index_select(0, rows).split_with_sizes(widths, 1)
+        reference, coefficient, lowest, highest = terms.unbind(1)
+        log_prob, backward = log_prob_and_backward(update.actor, inputs, action, sequences, scratch)
+        log_q = log_prob - reference
         # The gradient of C * q is C * q * grad log pi inside the bound, and 0 beyond it.
-        slope = (coefficient * log_q.exp()).masked_fill_(direction * log_q > room, 0)
-        backward(slope * weight, settings.entropy_bonus * weight)
+        beyond = log_q.clamp(lowest, highest) != log_q
+        slope = log_q.exp_().mul_(coefficient).masked_fill_(beyond, 0)
+        backward(slope.mul_(weight), settings.entropy_bonus * weight)
         update.shuffler.team.add_up(update.optimizer.gradient)
-        update.optimizer.ascend(update.config.lr * update.schedule)
+        update.optimizer.ascend(lr)
+
+    minibatches = update.shuffler.for_actor(scored.steps, settings.passes * update.fresh_steps)
+    update.shuffler.run(train, update.optimizer.adapting(minibatches))

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from dist_pg.config import Config
@@ -30,8 +31,12 @@ def headroom(scored: Scored, *, clip_range: float, behavior_bound: float) -> Ten
     `eps` bounds this update and `c` all the updates that reuse the step. The result is
     negative where earlier updates have already gone past `c`.
     """
-    log_bound = math.log(behavior_bound)
+    moved = scored.log_ratio.where(scored.advantage > 0, -scored.log_ratio)
+    return (math.log(behavior_bound) - moved).minimum(clip_room(scored, clip_range))
+
+
+def clip_room(scored: Scored, clip_range: float) -> Tensor:
+    """The same for `1 - eps <= q <= 1 + eps` alone."""
     fall = -math.log1p(-clip_range) if clip_range < 1 else math.inf
-    upward = (log_bound - scored.log_ratio).clamp(max=math.log1p(clip_range))
-    downward = (log_bound + scored.log_ratio).clamp(max=fall)
-    return upward.where(scored.advantage > 0, downward)
+    room = torch.full_like(scored.advantage, fall)
+    return room.masked_fill_(scored.advantage > 0, math.log1p(clip_range))

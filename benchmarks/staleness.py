@@ -1,0 +1,110 @@
+"""Return against lag, for four ways of learning from stale data.
+
+All four share each task's preset. Each then gets the same search for its step size, at one lag
+and on seeds that are not reported, and keeps the winner at every lag. Runs sample in process, so
+the lag is exact and a seed repeats.
+"""
+
+import argparse
+import itertools
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import fmean, stdev
+
+from measuring import DIST_PG, Results, curve, print_table, watch
+from scipy import stats
+
+from dist_pg import presets
+
+METHODS = {
+    "causal": "--estimator=causal",
+    "per-step": "--estimator=per-step",
+    "vtrace": "--estimator=vtrace",
+    "ppo": "--update=ppo",
+}
+FRESH_STEPS = 1024
+TUNING_LAG, TUNING_SEEDS, LR_FACTORS = 8, [101], [0.5, 1.0, 2.0]
+QUIET = ["--workers=0", "--tracking-uri=none", "--set=evaluation.episodes=0", "--out=run"]
+
+
+def train(env: str, method: str, lag: int, factor: float, seed: int, steps: int) -> dict:
+    lr = factor * presets.resolve(env, {}).lr
+    settings = {"lag": lag, "lr": lr, "seed": seed, "steps": steps}
+    settings["sampling.fresh_steps"] = FRESH_STEPS
+    flags = [f"--set={name}={value}" for name, value in settings.items()]
+    rows = watch([*DIST_PG, "train", env, METHODS[method], *QUIET, *flags])["rows"]
+    return {
+        "return": rows[-1]["episode/return"],
+        "ess": fmean(row["weights/ess"] for row in rows),
+        "curve": curve(rows, points=10),
+    }
+
+
+def complete(results: Results, keys: list[dict], parallel: int) -> None:
+    missing = [key for key in keys if not results.find(**key)]
+    with ThreadPoolExecutor(parallel) as pool:
+        for run in pool.map(lambda key: key | train(**key), missing):
+            results.add(run)
+
+
+def grid(**axes: list) -> list[dict]:
+    return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
+
+
+def best_factor(results: Results, method: str, tasks: list[str], steps: int) -> float:
+    """One for all the tasks: by the mean of each return as a share of the task's best."""
+
+    def mean_return(env: str, factor: float) -> float:
+        key = {"env": env, "method": method, "lag": TUNING_LAG, "factor": factor, "steps": steps}
+        return fmean(results.find(**key, seed=seed)[0]["return"] for seed in TUNING_SEEDS)
+
+    best = {env: max(mean_return(env, factor) for factor in LR_FACTORS) for env in tasks}
+    return max(LR_FACTORS, key=lambda f: sum(mean_return(env, f) / abs(best[env]) for env in tasks))
+
+
+def cell(returns: list[float]) -> str:
+    """The mean, its 95% t-interval, and every seed."""
+    each, count = " / ".join(f"{value:,.0f}" for value in returns), len(returns)
+    if count == 1:
+        return each
+    half = stats.t.ppf(0.975, count - 1) * stdev(returns) / math.sqrt(count)
+    return f"{fmean(returns):,.0f} ± {half:,.0f} ({each})"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", default=["Hopper-v5", "HalfCheetah-v5"])
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--lags", type=int, nargs="+", default=[0, 2, 8, 16])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--steps", type=int, default=1_000_000)
+    parser.add_argument("--untuned", action="store_true", help="keep the presets' step sizes")
+    parser.add_argument("--parallel", type=int, default=os.cpu_count())
+    parser.add_argument("--results", type=Path, default="build/staleness.jsonl")
+    arguments = parser.parse_args()
+    results, tasks, steps = Results(arguments.results), arguments.tasks, arguments.steps
+
+    factors = dict.fromkeys(arguments.methods, 1.0)
+    if not arguments.untuned:
+        search = {"lag": [TUNING_LAG], "factor": LR_FACTORS, "seed": TUNING_SEEDS, "steps": [steps]}
+        complete(results, grid(env=tasks, method=list(factors), **search), arguments.parallel)
+        factors = {method: best_factor(results, method, tasks, steps) for method in factors}
+
+    axes = {"seed": arguments.seeds, "env": tasks, "lag": arguments.lags, "method": list(factors)}
+    keys = [key | {"factor": factors[key["method"]]} for key in grid(**axes, steps=[steps])]
+    complete(results, keys, arguments.parallel)
+
+    cells: dict[tuple, list[float]] = {}
+    for key in keys:
+        place = key["env"], key["lag"], key["method"]
+        cells.setdefault(place, []).append(results.find(**key)[0]["return"])
+    print_table(
+        ["Task", "Lag", "In steps", *(f"`{name}`, lr x {f:g}" for name, f in factors.items())],
+        [
+            [env, lag, f"{lag * FRESH_STEPS:,}", *(cell(cells[env, lag, m]) for m in factors)]
+            for env in tasks
+            for lag in arguments.lags
+        ],
+    )

@@ -1,0 +1,189 @@
+"""The settings that stand under a heading, each with its default, range and documentation."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
+from pydantic.fields import FieldInfo
+
+from dist_pg.config.typed import Cap, Count, Real, Text
+
+MAX_WORKERS = 10_000
+_SECRET_NAME = re.compile(
+    "PASSWORD|SECRET|TOKEN|CREDENTIAL|_KEY(_|$)|CONNECTION_STRING", re.IGNORECASE
+)
+
+
+class Group(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @classmethod
+    def settings(cls, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+        """Every setting, by its dotted name."""
+        for name, field in cls.model_fields.items():
+            if isinstance(field.annotation, type) and issubclass(field.annotation, Group):
+                yield from field.annotation.settings(f"{prefix}{name}.")
+            else:
+                yield prefix + name, field
+
+
+class SamplingConfig(Group):
+    fresh_steps: Count = Field(2048, ge=1, description="New environment steps per update.")
+    envs_per_worker: Count = Field(
+        16, ge=1, le=65_536, description="Environments that one forward pass serves."
+    )
+    min_fragment: Count = Field(
+        16, ge=1, description="Fragments shrink as workers are added, down to this many steps."
+    )
+    whole_episodes: bool = Field(
+        False, description="Sample each episode from start to end under one policy."
+    )
+    episode_limit: Count = Field(
+        10_000,
+        ge=1,
+        description="With no time limit in the environment: the longest whole episode, "
+        "and where evaluation cuts one.",
+    )
+    backend: Literal["auto", "gymnasium"] = Field(
+        "auto", description="`auto` uses batched MuJoCo where it matches Gymnasium's task."
+    )
+    timeout: Real = Field(
+        600.0, gt=0, description="Seconds a worker may take over one batch before it is replaced."
+    )
+
+
+class PolicyConfig(Group):
+    hidden: list[Annotated[Count, Field(ge=1, le=16_384)]] = Field(
+        [64, 64], max_length=16, description="Widths of the actor's and the critic's tanh layers."
+    )
+    memory: Count = Field(
+        0, ge=0, le=4096, description="Width of a GRU, for partial observability; 0 for none."
+    )
+    std: Literal["trainable", "fixed", "state-dependent"] = Field(
+        "trainable", description="The Gaussian's standard deviation."
+    )
+    initial_std: Real = Field(
+        0.6, gt=0, description="Where it starts, in half-widths of the action range."
+    )
+    network: str | None = Field(
+        None, description="Your own torch module, as `module:Class`, to put before those layers."
+    )
+    network_kwargs: dict[str, JsonValue] = Field({}, description="Its arguments.")
+    observation_clip: Cap = Field(
+        10.0, gt=0, description="Cap on a standardized observation, in standard deviations."
+    )
+
+
+class LearnerConfig(Group):
+    window: Count = Field(4, ge=1, description="The replay holds this many updates' fresh steps.")
+    passes: Real = Field(
+        10.0,
+        gt=0,
+        le=10_000,
+        description="Times that `clip` trains the actor on a step in the step's life.",
+    )
+    critic_passes: Real = Field(
+        8.0, gt=0, le=10_000, description="The same for the critic, under any rule."
+    )
+    minibatch: Count = Field(512, ge=1, description="Steps per minibatch.")
+    critic_lr: Real = Field(2e-3, ge=0, description="The critic's Adam step size.")
+    optimizer: Literal["soap", "adam"] = Field(
+        "soap",
+        description="For the critic, `clip` and `ppo`. `soap` is Adam along decorrelated axes.",
+    )
+    lag_tolerance: Cap = Field(
+        3.0,
+        gt=0,
+        description="The actor's step shrinks by `sqrt(1 + lag / this)`, at the fresh steps' lag.",
+    )
+    schedule: Literal["linear", "constant"] = Field(
+        "linear", description="`linear` takes step sizes and the KL budget to 0 at `steps`."
+    )
+    baseline: Literal["value", "none", "mean", "timestep", "optimal"] = Field(
+        "value", description="What a Monte Carlo estimator subtracts from its return."
+    )
+    entropy_bonus: Real = Field(0.0, ge=0, description="Weight of the policy's entropy.")
+    max_grad_norm: Cap = Field(1.0, gt=0, description="Cap on a gradient's norm before Adam.")
+    clip_range: Cap = Field(
+        0.2, gt=0, description="`clip`: how far one update may move a probability ratio from 1."
+    )
+    behavior_bound: Cap = Field(
+        1.5, gt=1, description="No update pushes a ratio to the behavior policy past this factor."
+    )
+    kl_budget: Real = Field(0.02, gt=0, description="`natural`, `trpo`: the KL of one update.")
+    cg_iterations: Count = Field(10, ge=1, description="Conjugate-gradient iterations.")
+    cg_damping: Real = Field(0.1, ge=0, description="Added to the Fisher matrix's diagonal.")
+    timeout: Real = Field(
+        600.0, gt=0, description="Seconds before a silent learner actor is replaced."
+    )
+    max_replay_bytes: Count = Field(
+        4 * 10**9, ge=1, description="A run whose replay would need more memory is refused."
+    )
+    cuda_graphs: bool = Field(
+        True, description="On a GPU, replay minibatch steps as graphs where the network allows."
+    )
+    threads: Count = Field(1, ge=1, le=1024, description="The learner's CPU threads.")
+
+
+class GuideConfig(Group):
+    dataset: str | None = Field(None, description="A dataset whose episodes join the replay.")
+    steps: Count = Field(1024, ge=1, le=10**7, description="Its steps in each update's replay.")
+
+
+class EvaluationConfig(Group):
+    episodes: Count = Field(5, ge=0, description="Deterministic episodes each time; 0 for none.")
+    every: Real = Field(60.0, ge=0, description="Seconds between evaluations; one more at the end.")
+    timeout: Real = Field(60.0, gt=0, description="Seconds that an evaluation or a video may take.")
+    video: bool = Field(False, description="Film an episode each time.")
+    video_steps: Count = Field(500, ge=1, description="The longest such video.")
+
+
+class ClusterConfig(Group):
+    min_workers: Count = Field(1, ge=1, le=MAX_WORKERS, description="For `workers: auto`.")
+    max_workers: Count | None = Field(
+        None,
+        ge=1,
+        le=MAX_WORKERS,
+        description="For `workers: auto`; by default this machine's cores, or 64 on a cluster.",
+    )
+    cpus_per_worker: Real = Field(1.0, ge=0, description="What each worker reserves on a cluster.")
+    memory_per_worker: Count | None = Field(None, ge=1, description="Likewise, in bytes, as in 2G.")
+    pip: list[str] = Field([], description="Packages that a job installs for the environment.")
+    env_vars: dict[str, Text] = Field({}, description="Variables for the environment; no secrets.")
+    include: list[str] = Field([], description="Globs to ship though hidden or git-ignored.")
+
+    @field_validator("env_vars")
+    @classmethod
+    def _refuse_secrets(cls, variables: dict[str, str]) -> dict[str, str]:
+        for name, value in variables.items():
+            if _SECRET_NAME.search(name) or re.search("://[^/]*:[^/]*@", value):
+                raise ValueError(
+                    f"would show {name} in Ray's dashboard and in MLflow; "
+                    "put credentials into the cluster's own environment"
+                )
+        return variables
+
+
+class RunConfig(Group):
+    experiment: Text = Field(
+        "dist_pg", min_length=1, max_length=250, description="The MLflow experiment."
+    )
+    name: Text | None = Field(
+        None, max_length=250, description="The run's name in MLflow; by default its folder's."
+    )
+    tags: dict[
+        Annotated[str, Field(pattern=r"^\w([\w :-]|[./]\w)*$", max_length=250)],
+        Annotated[Text, Field(max_length=5000)],
+    ] = Field({}, description="Tags in MLflow.")
+    key: Text | None = Field(
+        None,
+        description="Training again with the same key picks the run up, as a restarted job must.",
+    )
+    log_model: bool = Field(True, description="Give MLflow the final policy as a model, and plots.")
+    log_every: Count = Field(4096, ge=1, description="Steps between rows of metrics.")
+    checkpoint_every: Real = Field(60.0, ge=0, description="Seconds between checkpoints.")
+    keep_checkpoints: Count = Field(3, ge=1, description="How many of the newest are kept.")
+    flush_timeout: Real = Field(
+        30.0, ge=0, description="Seconds to wait at the end for an MLflow that takes nothing."
+    )

@@ -1,0 +1,38 @@
+"""One sentence for a setting that pydantic has refused."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from dist_pg.config.groups import Group
+from dist_pg.errors import suggest
+
+
+def explain(error: Mapping[str, Any], root: type[Group]) -> str:
+    # For a union, pydantic ends the path with the member's type.
+    name = ".".join(str(part) for part in error["loc"] if "[" not in str(part))[:80]
+    problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if not name:
+        return f"These settings do not go together: {problem}."
+    if error["type"] in ("extra_forbidden", "invalid_key"):
+        return f"Unknown setting '{name}'.{_nearest_setting(name, root)}"
+    if error["type"] == "missing":
+        return f"The setting '{name}' is missing."
+    if name == "version":
+        return f"This dist_pg reads config version 1, not {error['input']}; upgrade dist_pg."
+    if name == "cluster.env_vars":  # without the input, which may be a secret
+        return f"{name} {problem}."
+    hint = ""
+    if error["type"] == "model_type":
+        problem = "should be a group of settings"
+    if error["type"] == "literal_error":
+        hint = suggest(str(error["input"]), re.findall("'(.*?)'", error["ctx"]["expected"]))
+    return f"{name} {problem}, got {json.dumps(error['input'], default=str)[:80]}.{hint}"
+
+
+def _nearest_setting(name: str, root: type[Group]) -> str:
+    known = [name for name, _ in root.settings()] + list(root.model_fields)
+    leaf = name.rpartition(".")[2]
+    misplaced = [full for full in known if full.rpartition(".")[2] == leaf]
+    return f" Did you mean '{misplaced[0]}'?" if misplaced else suggest(name, known)

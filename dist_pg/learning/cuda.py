@@ -1,0 +1,47 @@
+"""What keeps a GPU busy: copies that do not block the host, and replayed minibatch steps."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Work = Callable[[], None]
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """From pinned memory, a copy to a GPU runs while the host prepares the next."""
+    tensor = torch.from_numpy(array)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def replay_on_each(step: Callable[[Tensor], None], all_rows: Iterator[Tensor]) -> None:
+    """`step(rows)` for each, in two launches instead of dozens.
+
+    The graph lives for one update, so the step size and the replay's tensors may be part of it.
+    """
+    rows = next(all_rows).clone()
+    replay = run_and_capture(lambda: step(rows))
+    for more in all_rows:
+        rows.copy_(more)
+        replay()
+
+
+def run_and_capture(work: Work) -> Work:
+    """Capturing runs nothing, and must follow a real run on the same side stream."""
+    main, side = torch.cuda.current_stream(), _side_stream()
+    side.wait_stream(main)
+    with torch.cuda.stream(side):
+        work()
+    main.wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+        work()
+    return graph.replay
+
+
+@functools.cache
+def _side_stream() -> torch.cuda.Stream:
+    """Always the same, because cuBLAS keeps a workspace for each stream that it has seen."""
+    return torch.cuda.Stream()

@@ -1,0 +1,51 @@
+"""The axes along which a weight matrix's gradients are uncorrelated, by row and by column."""
+
+import torch
+from torch import Tensor
+
+DECAY = 0.98
+# A wider side keeps its own axes. Rotating Ant's and Humanoid's inputs lowered their returns,
+# and the cost grows with the cube of the width.
+MAX_WIDTH = 64
+
+
+class Eigenbasis:
+    def __init__(self, gradient: Tensor) -> None:
+        """`gradient` is the matrix's live gradient. The axes start as the matrix's own."""
+        self._gradient, self._scratch = gradient, torch.empty_like(gradient)
+        widths = {side: n for side, n in enumerate(gradient.shape) if 1 < n <= MAX_WIDTH}
+        self._moments = {side: gradient.new_zeros(n, n) for side, n in widths.items()}
+        self._axes = {side: gradient.new_ones(n).diag() for side, n in widths.items()}
+        rows, columns = self._axes.get(0), self._axes.get(1)
+        self._inward = None if rows is None else rows.T, columns
+        self._outward = rows, None if columns is None else columns.T
+
+    def enter_(self, matrix: Tensor) -> None:
+        self._multiply_(matrix, *self._inward)
+
+    def leave_(self, matrix: Tensor) -> None:
+        self._multiply_(matrix, *self._outward)
+
+    def observe(self) -> None:
+        for side, moments in self._moments.items():
+            gradient = self._gradient.T if side else self._gradient
+            moments.addmm_(gradient, gradient.T, beta=DECAY)
+
+    def renew(self) -> None:
+        """Sorted by variance, so that Adam's second moments still roughly fit."""
+        for side, moments in self._moments.items():
+            # An overflow is for the learner to report, by the weights.
+            finite = moments.double().nan_to_num(0, 0, 0)
+            self._axes[side].copy_(torch.linalg.eigh(finite).eigenvectors)
+
+    def state(self) -> dict[str, Tensor]:
+        parts = {"moments": self._moments, "axes": self._axes}
+        return {f"{name}.{side}": part[side] for name, part in parts.items() for side in part}
+
+    def _multiply_(self, matrix: Tensor, left: Tensor | None, right: Tensor | None) -> None:
+        half = self._scratch
+        half = half.copy_(matrix) if left is None else torch.mm(left, matrix, out=half)
+        if right is None:
+            matrix.copy_(half)
+        else:
+            torch.mm(half, right, out=matrix)

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+import torch
+
+from dist_pg.learning.adam import Adam
+from dist_pg.policies.mlp import Mlp
+from tests.support import shake
+
+
+def test_adam_equals_torchs():
+    torch.manual_seed(0)
+    ours, theirs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
+    theirs.load_state_dict(ours.state_dict())
+    adam, reference = Adam(ours, max_grad_norm=2), torch.optim.Adam(theirs.parameters(), lr=0.1)
+    for _ in adam.adapting(range(20)):
+        for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            other.grad = -mine.grad.normal_()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 2)
+        adam.ascend(0.1)
+        reference.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (4, 3), (5, 1), (70, 3), (3, 70)])
+def test_soap_equals_its_formula(shape):
+    """With the momentum kept on the matrix's own axes, as in the paper."""
+    layer = torch.nn.Linear(*reversed(shape), bias=False).double()
+    soap = Adam(layer, max_grad_norm=np.inf, rotated=[layer.weight])
+    generator, weight = np.random.default_rng(0), layer.weight.detach().numpy().copy()
+    axes, moments = [np.eye(n) for n in shape], [np.zeros((n, n)) for n in shape]
+    mean = square = np.zeros(shape)
+    # Until the moments have full rank, rounding would choose some of the axes.
+    soap.restore({"count": torch.tensor(41)})
+    for step in soap.adapting(range(42, 200)):
+        gradient = generator.normal(size=shape) * np.arange(1, shape[0] + 1)[:, None]
+        layer.weight.grad.copy_(torch.tensor(gradient))
+        soap.ascend(0.1)
+
+        left, right = axes
+        mean = 0.9 * mean + 0.1 * gradient
+        square = 0.999 * square + 0.001 * (left.T @ gradient @ right) ** 2
+        spread = np.sqrt(square / (1 - 0.999**step)) + 1e-8
+        weight += 0.1 * left @ (left.T @ mean @ right / (1 - 0.9**step) / spread) @ right.T
+        for side, product in enumerate([gradient @ gradient.T, gradient.T @ gradient]):
+            if step % 4 == 1:
+                moments[side] = 0.98 * moments[side] + product
+            if step % 80 == 1 and shape[side] <= 64:
+                axes[side] = np.linalg.eigh(moments[side]).eigenvectors
+    np.testing.assert_allclose(layer.weight.detach(), weight, atol=1e-9)
+
+
+@pytest.mark.parametrize("rows", [1, 512, 1300])
+def test_a_forward_pass_in_parts_equals_the_whole(rows):
+    mlp, inputs = Mlp(3, [4, 4], 2, gain=1), torch.randn(rows, 3)
+    shake(mlp)
+    whole = mlp(inputs)
+    with torch.no_grad():
+        torch.testing.assert_close(mlp(inputs), whole)
