@@ -32,9 +32,9 @@ def find_task(config: Config, module_folders: Sequence[str]) -> tasks.Task:
 def _require_replay_fits(config: Config, task: tasks.Task) -> None:
     per_update = max(config.sampling.fresh_steps, config.sampling.envs_per_worker * config.fragment)
     numbers = task.spaces.features + task.spaces.actions.size + config.policy.memory + 4
-    # An update holds three float32 copies: stored, joined and normalized.
+    # An update holds four float32 copies: stored, joined, normalized and ready for minibatches.
     needed, limit = (
-        3 * 4 * numbers * per_update * config.learner.window,
+        4 * 4 * numbers * per_update * config.learner.window,
         config.learner.max_replay_bytes,
     )
     if needed > limit:

@@ -1,8 +1,7 @@
 # Settings that an environment's id brings. Any other environment gets the defaults.
 CartPole-v1:
   steps: 200k
-InvertedPendulum-v5:
-  steps: 200k
+
 HalfCheetah-v5:
   gamma: 0.98
   gae_lambda: 0.92
@@ -12,5 +11,44 @@ HalfCheetah-v5:
   learner: {critic_passes: 6}
 Hopper-v5:
   gamma: 0.995
-Ant-v5:
+  sampling: {envs_per_worker: 32}
+  learner: {passes: 8, critic_passes: 6}
+Walker2d-v5:
+  gamma: 0.995
+  lr: 6e-4
+  sampling: {envs_per_worker: 16, fresh_steps: 1024}
   policy: {initial_std: 0.35}
+  learner: {window: 8}
+Ant-v5:
+  gae_lambda: 0.8
+  lr: 4e-4
+  policy: {initial_std: 0.25}
+  learner: {window: 8, passes: 16}
+Humanoid-v5: &humanoid
+  gae_lambda: 0.9
+  lr: 6e-4
+  policy: {initial_std: 0.5}
+  learner: {optimizer: adam}
+
+# These were checked, and not tuned.
+HumanoidStandup-v5: *humanoid
+InvertedPendulum-v5:
+  steps: 200k
+InvertedDoublePendulum-v5:
+  steps: 300k
+  gamma: 0.98
+  policy: {initial_std: 0.35}
+Pusher-v5:
+  gamma: 0.98
+  gae_lambda: 0.9
+  sampling: {envs_per_worker: 32}
+  policy: {initial_std: 0.25}
+Reacher-v5:
+  steps: 300k
+  gamma: 0.9
+  sampling: {envs_per_worker: 32}
+  policy: {initial_std: 0.25}
+Swimmer-v5:
+  # With a shorter horizon it takes one big stroke and then stalls, at a return near 40.
+  gamma: 0.9999
+  gae_lambda: 0.99
