@@ -13,6 +13,7 @@ import time
 from statistics import median
 
 import torch
+from threadpoolctl import threadpool_limits
 from torch import nn
 
 from dist_pg import presets
@@ -73,6 +74,7 @@ if __name__ == "__main__":
     config, task = resolve(arguments.target, settings | equal_passes)
     device = choose_device(config.device)
     torch.set_num_threads(config.learner.threads)
+    threadpool_limits(config.learner.threads, user_api="blas")
     learner = Learner(Agent(task.spaces, config.policy, seed=0), config, device, seed=0)
     sampler = Sampler(Assignment(config, task, "gymnasium", Seeds(0, 0)), 0)
     batch = sampler.sample(learner.snapshot(), config.fragment).batch

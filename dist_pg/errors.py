@@ -2,6 +2,9 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import TypeVar
+
+E = TypeVar("E", bound=BaseException)
 
 
 class InputError(ValueError):
@@ -14,6 +17,12 @@ class TrainingError(RuntimeError):
 
 class LearnerLost(TrainingError):
     """A learner's process or node is gone."""
+
+
+def with_result(error: E, result: object) -> E:
+    """Attach what was done before the failure, as `error.result`."""
+    vars(error)["result"] = result
+    return error
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

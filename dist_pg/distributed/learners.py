@@ -14,6 +14,7 @@ import ray
 import torch
 import torch.distributed
 from ray.exceptions import RayError, RayTaskError
+from threadpoolctl import threadpool_limits
 
 from dist_pg.batch import Batch, Snapshot, joined
 from dist_pg.config import Config
@@ -58,6 +59,7 @@ class LearnerActor:
         rendezvous: tuple[str, int] | None,
     ) -> tuple[str, Snapshot]:
         torch.set_num_threads(config.learner.threads)
+        threadpool_limits(config.learner.threads, user_api="blas")
         device = choose_device(config.device if ray.get_gpu_ids() else "cpu")
         if rendezvous:
             self._join(team, rendezvous, "nccl" if device.type == "cuda" else "gloo")

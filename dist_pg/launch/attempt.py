@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from dist_pg import interrupts, loop
-from dist_pg.errors import InputError, LearnerLost, TrainingError
+from dist_pg.errors import InputError, LearnerLost, TrainingError, with_result
 from dist_pg.launch import machine
 from dist_pg.launch.parts import Parts
 from dist_pg.launch.steering import Steering
@@ -82,7 +82,7 @@ class Attempt:
                     raise TrainingError("The run is done, but MLflow has not taken all of it.")
             except BaseException as error:
                 self._flush()
-                vars(error)["result"] = self._result()
+                with_result(error, self._result())
                 raise
             return self._result()
 

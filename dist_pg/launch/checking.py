@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dist_pg.envs import checking
-from dist_pg.errors import InputError
+from dist_pg.errors import InputError, with_result
 from dist_pg.launch import machine
 from dist_pg.launch.parts import Parts
 from dist_pg.launch.settings import resolve
@@ -37,8 +37,7 @@ def check(target: str, settings: dict[str, Any]) -> Report:
     report = Report(config.env, observation, action, faults=found.faults, warnings=found.warnings)
     if found.step_seconds is None:
         error = InputError(f"{config.env} cannot be trained on. {found.faults[0]}")
-        vars(error)["result"] = report
-        raise error
+        raise with_result(error, report)
 
     # As much of a batch as a second allows, so that a slow environment is checked quickly too.
     affordable = math.ceil(_TIMING_SECONDS / found.step_seconds)

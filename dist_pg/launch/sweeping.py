@@ -16,7 +16,7 @@ from dist_pg import presets
 from dist_pg.config import validate
 from dist_pg.distributed import tuning
 from dist_pg.distributed.connection import connect, has_cluster
-from dist_pg.errors import InputError, TrainingError
+from dist_pg.errors import InputError, TrainingError, with_result
 from dist_pg.launch import training
 from dist_pg.launch.settings import find_task, resolve
 from dist_pg.progress import display
@@ -128,8 +128,7 @@ def _run(folder: SweepFolder, uri: str) -> Sweep:
             f"{len(failed)} of {len(rows)} runs failed, first {failed[0]['name']}: "
             f"{failed[0]['error']} `dist-pg resume {folder.path}` tries them again."
         )
-        vars(error)["result"] = result
-        raise error
+        raise with_result(error, result)
     return result
 
 

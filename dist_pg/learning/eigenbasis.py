@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from dist_pg.policies.kernels import product
+
 DECAY = 0.98
 # A wider side keeps its own axes. Rotating Ant's and Humanoid's inputs lowered their returns,
 # and the cost grows with the cube of the width.
@@ -44,8 +46,8 @@ class Eigenbasis:
 
     def _multiply_(self, matrix: Tensor, left: Tensor | None, right: Tensor | None) -> None:
         half = self._scratch
-        half = half.copy_(matrix) if left is None else torch.mm(left, matrix, out=half)
+        half = half.copy_(matrix) if left is None else product(left, matrix, half)
         if right is None:
             matrix.copy_(half)
         else:
-            torch.mm(half, right, out=matrix)
+            product(half, right, matrix)

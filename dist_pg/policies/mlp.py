@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from dist_pg.policies.kernels import biased_tanh_, product
+
 CPU_ROWS = 512  # at a time, so that the activations stay in the cache
 _tanh_backward = torch.ops.aten.tanh_backward.grad_input
 
@@ -31,27 +33,30 @@ class Mlp(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         if torch.is_grad_enabled() or not inputs.is_cpu or len(inputs) <= CPU_ROWS:
-            return self.activations(inputs, {})[-1]
+            for weight, bias in self.layers[:-1]:
+                inputs = torch.addmm(bias, inputs, weight).tanh_()
+            weight, bias = self.layers[-1]
+            return torch.addmm(bias, inputs, weight)
         scratch: Scratch = {}
         return torch.cat([self.activations(part, scratch)[-1] for part in inputs.split(CPU_ROWS)])
 
     def activations(self, inputs: Tensor, scratch: Scratch) -> list[Tensor]:
-        """`[N, inputs]`, then each layer's output."""
+        """`[N, inputs]`, then each layer's output. Like `backward`, it needs autograd off."""
         found = [inputs]
         for index, (weight, bias) in enumerate(self.layers[:-1]):
             slot = "output", index, inputs.shape[0]
-            scratch[slot] = torch.addmm(bias, found[-1], weight, out=scratch.get(slot))
-            found.append(scratch[slot].tanh_())
+            scratch[slot] = product(found[-1], weight, scratch.get(slot))
+            found.append(biased_tanh_(scratch[slot], bias))
         weight, bias = self.layers[-1]
-        return [*found, torch.addmm(bias, found[-1], weight)]
+        return [*found, product(found[-1], weight).add_(bias)]
 
     def backward(self, activations: list[Tensor], gradient: Tensor, scratch: Scratch) -> None:
         """Overwrite each parameter's `grad`, given the gradient with respect to the output."""
         for index in reversed(range(len(self.layers))):
             weight, bias = self.layers[index]
-            torch.mm(activations[index].t(), gradient, out=weight.grad)
+            product(activations[index].t(), gradient, weight.grad)
             torch.sum(gradient, 0, out=bias.grad)
             if index:
                 slot = "gradient", index, gradient.shape[0]
-                gradient = scratch[slot] = torch.mm(gradient, weight.t(), out=scratch.get(slot))
+                gradient = scratch[slot] = product(gradient, weight.t(), scratch.get(slot))
                 _tanh_backward(gradient, activations[index], grad_input=gradient)

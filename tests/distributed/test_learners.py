@@ -18,7 +18,8 @@ def test_two_learners_give_the_same_update_as_one():
     blueprint = Blueprint(assignment("Ragged", env_kwargs={"continuous": True}).task.spaces, 0, [])
     for case in cases:
         settings = {"env_kwargs": {"continuous": True}, "workers": 1, "learners": 2, **case}
-        alone, sampler = parts("Ragged", **settings, **{"learner.minibatch": 15})
+        # Not SOAP, where rounding decides the axes among equal variances.
+        alone, sampler = parts("Ragged", **settings, learner={"minibatch": 15, "optimizer": "adam"})
         with closing(LearnerGroup(alone.config, blueprint, gpus=0)) as group:
             start = alone.state()
             group.start(start, lambda: None)

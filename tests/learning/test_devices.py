@@ -14,6 +14,7 @@ from dist_pg.learning.minibatches import Shuffler
 from dist_pg.learning.rules import RULES, Update
 from dist_pg.learning.scoring import score
 from dist_pg.learning.steps import Steps
+from dist_pg.policies import kernels
 from tests.support import parts
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -82,6 +83,7 @@ class Tape(TorchDispatchMode):
 @pytest.mark.parametrize("continuous", [False, True])
 def test_replaying_a_minibatch_steps_kernels_equals_running_it(continuous, monkeypatch):
     monkeypatch.setattr(cuda, "run_and_capture", Tape.run_and_capture)
+    monkeypatch.setattr(kernels, "avoids_mkl", lambda tensor: False)  # as on a GPU
     settings = {"env_kwargs": {"continuous": continuous}, "learner.minibatch": 16}
     (eager, sampler), (taped, _) = (parts("Ragged", **settings) for _ in range(2))
     taped._shuffler = dataclasses.replace(taped._shuffler, cuda_graphs=True)

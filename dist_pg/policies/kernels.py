@@ -1,0 +1,31 @@
+"""The two operations on which a small network spends its time, for code without autograd.
+
+On a CPU they avoid torch's library, MKL, which is tuned for Intel: on an AMD core its tanh and
+its narrow products take several times as long.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_MINUS_ONE = torch.tensor(-1.0)
+
+
+def product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
+    if not avoids_mkl(left):
+        return torch.mm(left, right, out=out)
+    out = left.new_empty(left.shape[0], right.shape[1]) if out is None else out
+    np.dot(left.numpy(), right.numpy(), out=out.numpy())
+    return out
+
+
+def biased_tanh_(tensor: Tensor, bias: Tensor) -> Tensor:
+    if not avoids_mkl(tensor):
+        return tensor.add_(bias).tanh_()
+    # tanh(x) = 2 sigmoid(2x) - 1
+    torch.add(bias + bias, tensor, alpha=2, out=tensor).sigmoid_()
+    return torch.add(_MINUS_ONE, tensor, alpha=2, out=tensor)
+
+
+def avoids_mkl(tensor: Tensor) -> bool:
+    return tensor.is_cpu
