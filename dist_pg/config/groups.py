@@ -87,7 +87,7 @@ class LearnerConfig(Group):
         8.0, gt=0, le=10_000, description="The same for the critic, under any rule."
     )
     minibatch: Count = Field(512, ge=1, description="Steps per minibatch.")
-    critic_lr: Real = Field(2e-3, ge=0, description="The critic's Adam step size.")
+    critic_lr: Real = Field(2e-3, ge=0, description="The critic's step size.")
     optimizer: Literal["soap", "adam"] = Field(
         "soap",
         description="For the critic, `clip` and `ppo`. `soap` is Adam along decorrelated axes.",

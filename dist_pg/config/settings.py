@@ -82,7 +82,7 @@ class Config(Group):
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where the learner runs.")
     gamma: Real = Field(0.99, ge=0, le=1, description="The discount.")
     gae_lambda: Real = Field(0.95, ge=0, le=1, description="The decay of the advantage's trace.")
-    lr: Real = Field(1e-3, ge=0, description="The actor's Adam step size.")
+    lr: Real = Field(1e-3, ge=0, description="The actor's step size.")
     weight_cap: Cap = Field(2.0, gt=0, description="Cap on the prefix weight.")
     trace_cap: Cap = Field(1.0, gt=0, description="Cap on each ratio in the advantage's trace.")
     prefix_decay: Real = Field(

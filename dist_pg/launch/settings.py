@@ -33,11 +33,8 @@ def _require_replay_fits(config: Config, task: tasks.Task) -> None:
     per_update = max(config.sampling.fresh_steps, config.sampling.envs_per_worker * config.fragment)
     numbers = task.spaces.features + task.spaces.actions.size + config.policy.memory + 4
     # An update holds four float32 copies: stored, joined, normalized and ready for minibatches.
-    needed, limit = (
-        4 * 4 * numbers * per_update * config.learner.window,
-        config.learner.max_replay_bytes,
-    )
-    if needed > limit:
+    needed = 4 * 4 * numbers * per_update * config.learner.window
+    if needed > (limit := config.learner.max_replay_bytes):
         raise InputError(
             f"The replay would need {needed / 1e9:.3g} GB, and learner.max_replay_bytes is "
             f"{limit / 1e9:.3g} GB. Raise that, or lower sampling.fresh_steps or learner.window."

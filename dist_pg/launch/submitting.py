@@ -13,7 +13,7 @@ from dist_pg import presets, yaml_text
 from dist_pg.config import ClusterConfig, Config
 from dist_pg.distributed import bundle
 from dist_pg.distributed.jobs import Jobs
-from dist_pg.errors import InputError, TrainingError
+from dist_pg.errors import InputError, TrainingError, with_result
 from dist_pg.launch.settings import find_task, resolve
 from dist_pg.progress import display
 from dist_pg.runs import lookup, store
@@ -162,6 +162,5 @@ def _watch(jobs: Jobs, job_id: str, wait: bool) -> Submission:
     )
     if job.status.is_terminal() and status != "FINISHED":
         failure = TrainingError(f"Job {job_id} is {job.status}. {error.strip() or job.message}")
-        vars(failure)["result"] = result
-        raise failure
+        raise with_result(failure, result)
     return result

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from dist_pg.batch import Batch, Snapshot, joined
 from dist_pg.config import Config, LearnerConfig
 from dist_pg.errors import InputError, TrainingError
-from dist_pg.estimators.weights import effective_fraction
-from dist_pg.learning import critic
+from dist_pg.learning import critic, diagnostics
 from dist_pg.learning.adam import Adam
 from dist_pg.learning.base import BaseLearner, LearnerState
 from dist_pg.learning.minibatches import Shuffler
@@ -100,7 +98,8 @@ class Learner(BaseLearner):
         fresh = sum(batch.steps for batch in batches)
         steps = Steps.join([*self._draw_guides(), *(entry.steps for entry in window)])
         scored = score(self.agent, steps, self.config)  # the fresh steps are its last rows
-        measured = self._measure(window, scored)
+        measured, lags = diagnostics.measure(self.agent.actor, scored), self._lags(window)
+        self._profile.add(scored.weight, steps.lengths, lags)
         share = self.schedule * self._caution(batches)
 
         self._is_whole = False
@@ -126,13 +125,11 @@ class Learner(BaseLearner):
                 f"Update {self.version + 1} made the weights NaN or infinite. "
                 "Lower lr, or check the size of the rewards; the last checkpoint is intact."
             )
-        # Read only now, so that a GPU never waits for the host in between.
-        metrics = dict(zip(measured, torch.stack(list(measured.values())).tolist(), strict=True))
-        metrics |= self._describe(window) | {"learner/lr": self.config.lr * share}
+        metrics = diagnostics.read(measured, lags)
         self._is_whole = True
         self.version += 1
         self.env_steps += fresh
-        return metrics | {"learner/replay_steps": len(steps)}
+        return metrics | {"learner/lr": self.config.lr * share, "learner/replay_steps": len(steps)}
 
     def _caution(self, fresh: Sequence[Batch]) -> float:
         """Shortens the actor's steps where many are taken before any batch shows their effect.
@@ -173,28 +170,3 @@ class Learner(BaseLearner):
         """Of each step in the window."""
         lags = [self.version - entry.version for entry in window]
         return np.repeat(lags, [len(entry.steps) for entry in window])
-
-    def _describe(self, window: list[Entry]) -> dict[str, float]:
-        lags = self._lags(window)
-        metrics = {"lag/mean": float(lags.mean()), "lag/max": int(lags.max())}
-        if self.device_type == "cuda":
-            metrics["system/gpu_memory_megabytes"] = torch.cuda.memory_reserved(self.device) / 1e6
-        return metrics
-
-    def _measure(self, window: list[Entry], scored: Scored) -> dict[str, Tensor]:
-        self._profile.add(scored.weight, scored.steps.lengths, self._lags(window))
-        log_ratio, target = scored.log_ratio, scored.value_target
-        on_device: dict[str, Tensor] = {
-            "weights/ess": effective_fraction(scored.weight),
-            "weights/truncated": scored.capped.float().mean(),
-            "weights/max": scored.weight.max(),
-            "policy/kl_to_behavior": (log_ratio.expm1() - log_ratio).mean(),
-            "policy/entropy": self.agent.actor.distribution.entropy(scored.output).mean(),
-            "critic/value": scored.value.mean(),
-            "critic/explained_variance": (
-                1 - (target - scored.value).var(correction=0) / target.var(correction=0)
-            ),
-        }
-        if (std := self.agent.actor.distribution.std(scored.output)) is not None:
-            on_device["policy/std"] = std
-        return on_device

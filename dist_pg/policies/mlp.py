@@ -32,7 +32,9 @@ class Mlp(nn.Module):
         self.layers = list(zip(self.weight, self.bias, strict=True))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or not inputs.is_cpu or len(inputs) <= CPU_ROWS:
+        # An export would keep the number of rows that it saw here.
+        is_traced = torch.is_grad_enabled() or torch.compiler.is_exporting()
+        if is_traced or not inputs.is_cpu or len(inputs) <= CPU_ROWS:
             for weight, bias in self.layers[:-1]:
                 inputs = torch.addmm(bias, inputs, weight).tanh_()
             weight, bias = self.layers[-1]

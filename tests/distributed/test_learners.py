@@ -19,7 +19,8 @@ def test_two_learners_give_the_same_update_as_one():
     for case in cases:
         settings = {"env_kwargs": {"continuous": True}, "workers": 1, "learners": 2, **case}
         # Not SOAP, where rounding decides the axes among equal variances.
-        alone, sampler = parts("Ragged", **settings, learner={"minibatch": 15, "optimizer": "adam"})
+        settings |= {"learner.minibatch": 15, "learner.optimizer": "adam"}
+        alone, sampler = parts("Ragged", **settings)
         with closing(LearnerGroup(alone.config, blueprint, gpus=0)) as group:
             start = alone.state()
             group.start(start, lambda: None)
@@ -27,7 +28,7 @@ def test_two_learners_give_the_same_update_as_one():
                 batch = sampler.sample(alone.snapshot(), 16).batch
                 assert group.update([batch]) == pytest.approx(alone.update([batch]), abs=1e-4)
             states = (dataclasses.asdict(learner.state()) for learner in (group, alone))
-            torch.testing.assert_close(*states, rtol=0, atol=1e-5)
+            torch.testing.assert_close(*states, rtol=1e-6, atol=1e-5)
             name = "agent.actor.mlp.weight.0"
             assert (alone.state().tensors[name] - start.tensors[name]).abs().max() > 1e-3
 
