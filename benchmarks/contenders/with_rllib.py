@@ -57,6 +57,8 @@ if recipe := job.recipe:
         "appo": {
             "train_batch_size_per_learner": fragment * envs,
             "circular_buffer_iterations_per_batch": recipe.passes,
+            # At the default of 0 its driver spins, and takes one of two cores.
+            "timeout_s_sampler_manager": 0.05,
         },
     }[method]
 

@@ -5,10 +5,11 @@ CartPole-v1:
 HalfCheetah-v5:
   gamma: 0.98
   gae_lambda: 0.92
+  lr: 1.5e-3
   sampling: {envs_per_worker: 32}
   # With a wider std the cheetah flips over early and learns to run on its back.
   policy: {initial_std: 0.35}
-  learner: {critic_passes: 6}
+  learner: {minibatch: 1024, critic_passes: 6, critic_lr: 3e-3}
 Hopper-v5:
   gamma: 0.995
   sampling: {envs_per_worker: 32}
