@@ -153,6 +153,7 @@ def costs() -> None:
     """The driver's CPU time, in all its threads, with batches of 16 x 16 steps."""
     import ray
     import torch
+    from threadpoolctl import threadpool_limits
 
     from dist_pg.batch import joined
     from dist_pg.distributed.connection import connect
@@ -168,6 +169,7 @@ def costs() -> None:
         return (time.process_time() - started) / times * 1000
 
     torch.set_num_threads(1)
+    threadpool_limits(1)
     settings = {"workers": 8, "env_kwargs.seconds": 0}
     parts = Parts(*resolve("sleeping:Sleeping-v0", settings), attempt=0)
     learner, batches = parts.learner, []

@@ -53,24 +53,63 @@ def grid(**axes: list) -> list[dict]:
     return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
 
 
+def tuning_return(results: Results, env: str, method: str, factor: float, steps: int) -> float:
+    key = {"env": env, "method": method, "lag": TUNING_LAG, "factor": factor, "steps": steps}
+    return fmean(results.find(**key, seed=seed)[0]["return"] for seed in TUNING_SEEDS)
+
+
 def best_factor(results: Results, method: str, tasks: list[str], steps: int) -> float:
     """One for all the tasks: by the mean of each return as a share of the task's best."""
+    found = {
+        env: {factor: tuning_return(results, env, method, factor, steps) for factor in LR_FACTORS}
+        for env in tasks
+    }
+    return max(
+        LR_FACTORS, key=lambda f: sum(each[f] / abs(max(each.values())) for each in found.values())
+    )
 
-    def mean_return(env: str, factor: float) -> float:
-        key = {"env": env, "method": method, "lag": TUNING_LAG, "factor": factor, "steps": steps}
-        return fmean(results.find(**key, seed=seed)[0]["return"] for seed in TUNING_SEEDS)
 
-    best = {env: max(mean_return(env, factor) for factor in LR_FACTORS) for env in tasks}
-    return max(LR_FACTORS, key=lambda f: sum(mean_return(env, f) / abs(best[env]) for env in tasks))
+def interval(values: list[float]) -> str:
+    """The mean and its 95% t-interval."""
+    if (count := len(values)) == 1:
+        return f"{values[0]:,.0f}"
+    half = stats.t.ppf(0.975, count - 1) * stdev(values) / math.sqrt(count)
+    return f"{fmean(values):,.0f} ± {half:,.0f}"
 
 
-def cell(returns: list[float]) -> str:
-    """The mean, its 95% t-interval, and every seed."""
-    each, count = " / ".join(f"{value:,.0f}" for value in returns), len(returns)
-    if count == 1:
-        return each
-    half = stats.t.ppf(0.975, count - 1) * stdev(returns) / math.sqrt(count)
-    return f"{fmean(returns):,.0f} ± {half:,.0f} ({each})"
+def show_search(results: Results, methods: list[str], tasks: list[str], steps: int) -> None:
+    def cell(env: str, method: str) -> str:
+        returns = (tuning_return(results, env, method, factor, steps) for factor in LR_FACTORS)
+        return " / ".join(f"{value:,.0f}" for value in returns)
+
+    rows = [[env, *(cell(env, method) for method in methods)] for env in tasks]
+    print_table([f"lr x {' / '.join(map(str, LR_FACTORS))}", *methods], rows)
+
+
+def show_returns(returns: dict, tasks: list[str], lags: list[int], factors: dict) -> None:
+    def cell(values: list[float]) -> str:
+        return f"**{interval(values)}**<br>{' / '.join(f'{value:,.0f}' for value in values)}"
+
+    print_table(
+        ["Task", "Lag", "In steps", *(f"`{name}`, lr x {f:g}" for name, f in factors.items())],
+        [
+            [env, lag, f"{lag * FRESH_STEPS:,}", *(cell(returns[env, lag, m]) for m in factors)]
+            for env in tasks
+            for lag in lags
+        ],
+    )
+
+
+def show_leads(returns: dict, tasks: list[str], lags: list[int], methods: list[str]) -> None:
+    """The first method's return less each other's, paired by seed and lag."""
+    first, *others = methods
+
+    def lead(env: str, other: str) -> str:
+        pairs = (zip(returns[env, n, first], returns[env, n, other], strict=True) for n in lags)
+        return interval([mine - theirs for mine, theirs in itertools.chain(*pairs)])
+
+    rows = [[env, *(lead(env, other) for other in others)] for env in tasks]
+    print_table([f"`{first}`'s lead, lags {lags}", *(f"over `{name}`" for name in others)], rows)
 
 
 if __name__ == "__main__":
@@ -91,20 +130,16 @@ if __name__ == "__main__":
         search = {"lag": [TUNING_LAG], "factor": LR_FACTORS, "seed": TUNING_SEEDS, "steps": [steps]}
         complete(results, grid(env=tasks, method=list(factors), **search), arguments.parallel)
         factors = {method: best_factor(results, method, tasks, steps) for method in factors}
+        show_search(results, list(factors), tasks, steps)
 
     axes = {"seed": arguments.seeds, "env": tasks, "lag": arguments.lags, "method": list(factors)}
     keys = [key | {"factor": factors[key["method"]]} for key in grid(**axes, steps=[steps])]
     complete(results, keys, arguments.parallel)
 
-    cells: dict[tuple, list[float]] = {}
+    returns: dict[tuple, list[float]] = {}
     for key in keys:
         place = key["env"], key["lag"], key["method"]
-        cells.setdefault(place, []).append(results.find(**key)[0]["return"])
-    print_table(
-        ["Task", "Lag", "In steps", *(f"`{name}`, lr x {f:g}" for name, f in factors.items())],
-        [
-            [env, lag, f"{lag * FRESH_STEPS:,}", *(cell(cells[env, lag, m]) for m in factors)]
-            for env in tasks
-            for lag in arguments.lags
-        ],
-    )
+        returns.setdefault(place, []).append(results.find(**key)[0]["return"])
+    show_returns(returns, tasks, arguments.lags, factors)
+    if stale := [lag for lag in arguments.lags if lag]:
+        show_leads(returns, tasks, stale, list(factors))
