@@ -31,7 +31,7 @@ Humanoid-v5: &humanoid
   policy: {initial_std: 0.5}
   learner: {optimizer: adam}
 
-# These were checked, and not tuned.
+# These are not tuned.
 HumanoidStandup-v5: *humanoid
 InvertedPendulum-v5:
   steps: 200k
