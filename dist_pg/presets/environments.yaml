@@ -22,9 +22,10 @@ Walker2d-v5:
   learner: {window: 8}
 Ant-v5:
   gae_lambda: 0.8
-  lr: 4e-4
-  policy: {initial_std: 0.25}
-  learner: {window: 8, passes: 16}
+  lr: 2.5e-4
+  # Most contact forces are nearly always zero, so standardizing turns the rest into spikes.
+  policy: {initial_std: 0.17, observation_clip: 2}
+  learner: {window: 8, critic_lr: 7e-4}
 Humanoid-v5: &humanoid
   gae_lambda: 0.9
   lr: 6e-4
