@@ -27,6 +27,7 @@ SPEED_TASKS = ["HalfCheetah-v5", "Ant-v5", "Humanoid-v5"]
 # Close to rl_games' own choices, which suit a CPU.
 SAME_WORK = {"envs": 64, "fresh_steps": 4096, "minibatch": 1024, "passes": 5, "hidden": [64, 64]}
 GOALS = {"HalfCheetah-v5": 4000, "Walker2d-v5": 3000}
+START_SECONDS = 300  # a trainer that needs longer has hung
 
 
 def install(folder: Path) -> Path:
@@ -81,7 +82,9 @@ def measure_speed(python: Path, contender: str, env: str, seed: int, seconds: fl
     def steady(rows: list[dict]) -> list[dict]:
         return [row for row in rows if row["step"]][1:]
 
-    def long_enough(rows: list[dict], _: float) -> bool:
+    def long_enough(rows: list[dict], elapsed: float) -> bool:
+        if elapsed > seconds + START_SECONDS:
+            raise TimeoutError(f"{contender} reported too little on {env} in {elapsed:.0f} s.")
         return bool(rows := steady(rows)) and rows[-1]["time"] - rows[0]["time"] >= seconds
 
     run = watch(command(python, contender, env, seed, same_work=True), long_enough)
