@@ -92,6 +92,8 @@ class LearnerConfig(Group):
         "soap",
         description="For the critic, `clip` and `ppo`. `soap` is Adam along decorrelated axes.",
     )
+    beta1: Real = Field(0.9, ge=0, lt=1, description="The decay of either optimizer's momentum.")
+    beta2: Real = Field(0.999, ge=0, lt=1, description="The decay of its mean squared gradient.")
     lag_tolerance: Cap = Field(
         3.0,
         gt=0,

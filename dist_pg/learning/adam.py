@@ -10,9 +10,9 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from dist_pg.config import LearnerConfig
 from dist_pg.learning.eigenbasis import Eigenbasis
 
-BETAS = 0.9, 0.999
 EPSILON = 1e-8
 STEPS_PER_OBSERVATION = 4
 STEPS_PER_RENEWAL = 80
@@ -30,13 +30,14 @@ class Adam:
     """
 
     def __init__(
-        self, module: nn.Module, *, max_grad_norm: float, rotated: Sequence[Tensor] = ()
+        self, module: nn.Module, settings: LearnerConfig, rotated: Sequence[Tensor] = ()
     ) -> None:
+        self._settings = settings
         self.parameters = [each for each in module.parameters() if each.requires_grad]
         self.weights = nn.utils.parameters_to_vector(self.parameters).detach()
         flat = self.weights.new_zeros(5, len(self.weights))
         self.gradient, self._turned, self._change, self._mean, self._square = flat
-        scalars = torch.tensor([0, 1, max_grad_norm], dtype=torch.float32, device=flat.device)
+        scalars = flat.new_tensor([0, 1, settings.max_grad_norm], dtype=torch.float32)
         self._count, self._one, self._max_grad_norm = scalars
         self._steps = 0  # `_count`, where the host can read it without waiting
 
@@ -66,8 +67,8 @@ class Adam:
             [],
             [self._count.add_(self._one)],
             lr=lr,
-            beta1=BETAS[0],
-            beta2=BETAS[1],
+            beta1=self._settings.beta1,
+            beta2=self._settings.beta2,
             weight_decay=0.0,
             eps=EPSILON,
             amsgrad=False,

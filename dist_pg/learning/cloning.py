@@ -20,7 +20,7 @@ def clone(agent: Agent, steps: Steps, config: Config, *, epochs: int, seed: int)
     """Fit the actor, yielding each epoch's mean log-likelihood, then the critic to the returns."""
     actor, settings = agent.actor, config.learner
     shuffler = Shuffler(settings.minibatch, np.random.default_rng(seed))
-    optimizer = Adam(actor, max_grad_norm=settings.max_grad_norm)
+    optimizer = Adam(actor, settings)
     actor.normalizer.update(steps.observation)
     inputs = actor.normalize(steps.observation)
 
@@ -41,7 +41,7 @@ def clone(agent: Agent, steps: Steps, config: Config, *, epochs: int, seed: int)
     agent.critic.rescale(returns)
     critic.fit(
         agent.critic,
-        Adam(agent.critic, max_grad_norm=settings.max_grad_norm),
+        Adam(agent.critic, settings),
         shuffler,
         features=features,
         targets=returns,

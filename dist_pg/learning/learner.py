@@ -29,7 +29,7 @@ def choose_device(setting: str) -> torch.device:
 
 def _optimizer(network: Actor | Critic, settings: LearnerConfig) -> Adam:
     rotated = list(network.mlp.weight) if settings.optimizer == "soap" else []
-    return Adam(network, max_grad_norm=settings.max_grad_norm, rotated=rotated)
+    return Adam(network, settings, rotated)
 
 
 class Learner(BaseLearner):

@@ -2,16 +2,19 @@ import numpy as np
 import pytest
 import torch
 
+from dist_pg.config import LearnerConfig
 from dist_pg.learning.adam import Adam
 from dist_pg.policies.mlp import Mlp
 from tests.support import shake
 
 
-def test_adam_equals_torchs():
+@pytest.mark.parametrize("betas", [(0.9, 0.999), (0.6, 0.99), (0.0, 0.5)])
+def test_adam_equals_torchs(betas):
     torch.manual_seed(0)
     ours, theirs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
     theirs.load_state_dict(ours.state_dict())
-    adam, reference = Adam(ours, max_grad_norm=2), torch.optim.Adam(theirs.parameters(), lr=0.1)
+    adam = Adam(ours, LearnerConfig(max_grad_norm=2, beta1=betas[0], beta2=betas[1]))
+    reference = torch.optim.Adam(theirs.parameters(), lr=0.1, betas=betas)
     for _ in adam.adapting(range(20)):
         for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
             other.grad = -mine.grad.normal_()
@@ -25,7 +28,7 @@ def test_adam_equals_torchs():
 def test_soap_equals_its_formula(shape):
     """With the momentum kept on the matrix's own axes, as in the paper."""
     layer = torch.nn.Linear(*reversed(shape), bias=False).double()
-    soap = Adam(layer, max_grad_norm=np.inf, rotated=[layer.weight])
+    soap = Adam(layer, LearnerConfig(max_grad_norm=np.inf), rotated=[layer.weight])
     generator, weight = np.random.default_rng(0), layer.weight.detach().numpy().copy()
     axes, moments = [np.eye(n) for n in shape], [np.zeros((n, n)) for n in shape]
     mean = square = np.zeros(shape)
