@@ -57,6 +57,9 @@ class PolicyConfig(Group):
     hidden: list[Annotated[Count, Field(ge=1, le=16_384)]] = Field(
         [64, 64], max_length=16, description="Widths of the actor's and the critic's tanh layers."
     )
+    input_gain: Real = Field(
+        1.0, gt=0, description="Scales the initial weights of the first of those layers."
+    )
     memory: Count = Field(
         0, ge=0, le=4096, description="Width of a GRU, for partial observability; 0 for none."
     )

@@ -30,7 +30,7 @@ class Actor(nn.Module):
         width = self.encoder.width if self.encoder else spaces.features
         self.cell = nn.GRUCell(width, config.memory) if config.memory else None
         self.distribution = distributions.for_actions(spaces, config)
-        self.mlp = Mlp(width + config.memory, config.hidden, self.distribution.outputs, gain=0.01)
+        self.mlp = _mlp(width, self.distribution.outputs, config, gain=0.01)
 
     def normalize(self, observation: Tensor) -> Tensor:
         clip = self.observation_clip
@@ -78,7 +78,7 @@ class Critic(nn.Module):
         self.encoder = encoders.for_observations(spaces, config)
         width = self.encoder.width if self.encoder else spaces.features
         # All values start at exactly 0, which no scale of reward makes large.
-        self.mlp = Mlp(width + config.memory, config.hidden, 1, gain=0.0)
+        self.mlp = _mlp(width, 1, config, gain=0.0)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.normalizer.restore(self.standardized(features).squeeze(-1))
@@ -120,6 +120,11 @@ class ActorOnArrays:
     def output(self, observation: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         features, after = self._actor.step(torch.from_numpy(observation), torch.from_numpy(memory))
         return self._actor.output(features).numpy(), after.numpy()
+
+
+def _mlp(width: int, outputs: int, config: PolicyConfig, *, gain: float) -> Mlp:
+    inputs = width + config.memory
+    return Mlp(inputs, config.hidden, outputs, gain=gain, input_gain=config.input_gain)
 
 
 def _observation_normalizer(spaces: Spaces) -> Normalizer:

@@ -19,12 +19,14 @@ Scratch = dict[tuple[str, int, int], Tensor]
 class Mlp(nn.Module):
     """At these sizes autograd's bookkeeping costs as much as the math, so `backward` skips it."""
 
-    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int, *, gain: float) -> None:
+    def __init__(
+        self, inputs: int, hidden: Sequence[int], outputs: int, *, gain: float, input_gain: float
+    ) -> None:
         super().__init__()
         sizes = itertools.pairwise([inputs, *hidden, outputs])
+        gains = [math.sqrt(2) * (1 if index else input_gain) for index in range(len(hidden))]
         self.weight, self.bias = nn.ParameterList(), nn.ParameterList()
-        for index, (fan_in, fan_out) in enumerate(sizes):
-            layer_gain = gain if index == len(hidden) else math.sqrt(2)
+        for (fan_in, fan_out), layer_gain in zip(sizes, [*gains, gain], strict=True):
             self.weight.append(torch.empty(fan_in, fan_out))
             self.bias.append(torch.zeros(fan_out))
             nn.init.orthogonal_(self.weight[-1]).data.mul_(layer_gain)

@@ -54,7 +54,7 @@ def test_soap_equals_its_formula(shape):
 
 @pytest.mark.parametrize("rows", [1, 512, 1300])
 def test_a_forward_pass_in_parts_equals_the_whole(rows):
-    mlp, inputs = Mlp(3, [4, 4], 2, gain=1), torch.randn(rows, 3)
+    mlp, inputs = Mlp(3, [4, 4], 2, gain=1, input_gain=1), torch.randn(rows, 3)
     shake(mlp)
     whole = mlp(inputs)
     with torch.no_grad():

@@ -33,6 +33,17 @@ def test_new_return_statistics_leave_the_critics_values_unchanged():
     torch.testing.assert_close(critic(features), before, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("hidden", [[], [4], [4, 3]])
+def test_the_input_gain_scales_each_first_hidden_layer_and_nothing_else(hidden):
+    plain, scaled = (
+        parts("Ragged", policy={"hidden": hidden, "input_gain": gain})[0].agent.state_dict()
+        for gain in (1, 0.25)
+    )
+    first = {"actor.mlp.weight.0", "critic.mlp.weight.0"} if hidden else set()
+    for name, weights in plain.items():
+        assert torch.equal(scaled[name], weights / 4 if name in first else weights), name
+
+
 @given(lengths=sizes)
 def test_unrolling_equals_stepping_each_segment_alone(lengths):
     torch.manual_seed(0)
