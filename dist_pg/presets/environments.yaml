@@ -5,11 +5,18 @@ CartPole-v1:
 HalfCheetah-v5:
   gamma: 0.98
   gae_lambda: 0.92
-  lr: 1.5e-3
+  lr: 2.5e-3
   sampling: {envs_per_worker: 32}
   # With a wider std the cheetah flips over early and learns to run on its back.
-  policy: {initial_std: 0.35}
-  learner: {minibatch: 1024, critic_passes: 6, critic_lr: 3e-3}
+  policy: {initial_std: 0.4}
+  learner:
+    window: 3
+    minibatch: 1024
+    passes: 5
+    critic_passes: 3
+    critic_lr: 7e-3
+    beta1: 0.6
+    beta2: 0.99
 Hopper-v5:
   gamma: 0.995
   sampling: {envs_per_worker: 32}
@@ -21,11 +28,12 @@ Walker2d-v5:
   policy: {initial_std: 0.35}
   learner: {window: 8}
 Ant-v5:
+  gamma: 0.98
   gae_lambda: 0.8
-  lr: 2.5e-4
+  lr: 5e-4
   # Most contact forces are nearly always zero, so standardizing turns the rest into spikes.
-  policy: {initial_std: 0.17, observation_clip: 2}
-  learner: {window: 8, critic_lr: 7e-4}
+  policy: {initial_std: 0.2, input_gain: 0.3, observation_clip: 2}
+  learner: {passes: 6, critic_passes: 4, critic_lr: 1.5e-3, beta1: 0.6, beta2: 0.99}
 Humanoid-v5: &humanoid
   gae_lambda: 0.9
   lr: 6e-4
