@@ -26,7 +26,7 @@ Walker2d-v5:
   lr: 6e-4
   sampling: {envs_per_worker: 16, fresh_steps: 1024}
   policy: {initial_std: 0.35}
-  learner: {window: 8}
+  learner: {window: 8, beta1: 0.6, beta2: 0.99}
 Ant-v5:
   gamma: 0.98
   gae_lambda: 0.8
