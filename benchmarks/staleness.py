@@ -1,8 +1,8 @@
 """Return against lag, for four ways of learning from stale data.
 
-All four share each task's preset. Each then gets the same search for its step size, at one lag
-and on seeds that are not reported, and keeps the winner at every lag. Runs sample in process, so
-the lag is exact and a seed repeats.
+All four share each task's preset. Each then gets the same search for its step size on each task,
+at one lag and on seeds that are not reported, and keeps the winner at every lag. Runs sample in
+process, so the lag is exact and a seed repeats.
 """
 
 import argparse
@@ -58,15 +58,8 @@ def tuning_return(results: Results, env: str, method: str, factor: float, steps:
     return fmean(results.find(**key, seed=seed)[0]["return"] for seed in TUNING_SEEDS)
 
 
-def best_factor(results: Results, method: str, tasks: list[str], steps: int) -> float:
-    """One for all the tasks: by the mean of each return as a share of the task's best."""
-    found = {
-        env: {factor: tuning_return(results, env, method, factor, steps) for factor in LR_FACTORS}
-        for env in tasks
-    }
-    return max(
-        LR_FACTORS, key=lambda f: sum(each[f] / abs(max(each.values())) for each in found.values())
-    )
+def best_factor(results: Results, env: str, method: str, steps: int) -> float:
+    return max(LR_FACTORS, key=lambda factor: tuning_return(results, env, method, factor, steps))
 
 
 def interval(values: list[float]) -> str:
@@ -79,21 +72,21 @@ def interval(values: list[float]) -> str:
 
 def show_search(results: Results, methods: list[str], tasks: list[str], steps: int) -> None:
     def cell(env: str, method: str) -> str:
-        returns = (tuning_return(results, env, method, factor, steps) for factor in LR_FACTORS)
-        return " / ".join(f"{value:,.0f}" for value in returns)
+        returns = [tuning_return(results, env, method, factor, steps) for factor in LR_FACTORS]
+        return " / ".join(f"**{r:,.0f}**" if r == max(returns) else f"{r:,.0f}" for r in returns)
 
     rows = [[env, *(cell(env, method) for method in methods)] for env in tasks]
     print_table([f"lr x {' / '.join(map(str, LR_FACTORS))}", *methods], rows)
 
 
-def show_returns(returns: dict, tasks: list[str], lags: list[int], factors: dict) -> None:
+def show_returns(returns: dict, tasks: list[str], lags: list[int], methods: list[str]) -> None:
     def cell(values: list[float]) -> str:
         return f"**{interval(values)}**<br>{' / '.join(f'{value:,.0f}' for value in values)}"
 
     print_table(
-        ["Task", "Lag", "In steps", *(f"`{name}`, lr x {f:g}" for name, f in factors.items())],
+        ["Task", "Lag", "In steps", *(f"`{name}`" for name in methods)],
         [
-            [env, lag, f"{lag * FRESH_STEPS:,}", *(cell(returns[env, lag, m]) for m in factors)]
+            [env, lag, f"{lag * FRESH_STEPS:,}", *(cell(returns[env, lag, m]) for m in methods)]
             for env in tasks
             for lag in lags
         ],
@@ -123,23 +116,24 @@ if __name__ == "__main__":
     parser.add_argument("--parallel", type=int, default=os.cpu_count())
     parser.add_argument("--results", type=Path, default="build/staleness.jsonl")
     arguments = parser.parse_args()
-    results, tasks, steps = Results(arguments.results), arguments.tasks, arguments.steps
+    results, steps = Results(arguments.results), arguments.steps
+    tasks, methods = arguments.tasks, arguments.methods
 
-    factors = dict.fromkeys(arguments.methods, 1.0)
+    factors = dict.fromkeys(itertools.product(tasks, methods), 1.0)
     if not arguments.untuned:
         search = {"lag": [TUNING_LAG], "factor": LR_FACTORS, "seed": TUNING_SEEDS, "steps": [steps]}
-        complete(results, grid(env=tasks, method=list(factors), **search), arguments.parallel)
-        factors = {method: best_factor(results, method, tasks, steps) for method in factors}
-        show_search(results, list(factors), tasks, steps)
+        complete(results, grid(env=tasks, method=methods, **search), arguments.parallel)
+        factors = {(env, name): best_factor(results, env, name, steps) for env, name in factors}
+        show_search(results, methods, tasks, steps)
 
-    axes = {"seed": arguments.seeds, "env": tasks, "lag": arguments.lags, "method": list(factors)}
-    keys = [key | {"factor": factors[key["method"]]} for key in grid(**axes, steps=[steps])]
+    axes = {"seed": arguments.seeds, "env": tasks, "lag": arguments.lags, "method": methods}
+    keys = [k | {"factor": factors[k["env"], k["method"]]} for k in grid(**axes, steps=[steps])]
     complete(results, keys, arguments.parallel)
 
     returns: dict[tuple, list[float]] = {}
     for key in keys:
         place = key["env"], key["lag"], key["method"]
         returns.setdefault(place, []).append(results.find(**key)[0]["return"])
-    show_returns(returns, tasks, arguments.lags, factors)
+    show_returns(returns, tasks, arguments.lags, methods)
     if stale := [lag for lag in arguments.lags if lag]:
-        show_leads(returns, tasks, stale, list(factors))
+        show_leads(returns, tasks, stale, methods)
