@@ -174,6 +174,7 @@ def costs() -> None:
     parts = Parts(*resolve("sleeping:Sleeping-v0", settings), attempt=0)
     learner, batches = parts.learner, []
     with connect(8) as connection, closing(WorkerPool(parts.assignment, connection)) as pool:
+        pool.is_embedded = False  # so that snapshots travel as they do on a cluster
         deliveries = pool.deliveries(learner.snapshot())
         while pool.alive < 8:
             next(deliveries)

@@ -23,6 +23,9 @@ from dist_pg.errors import InputError
 TOKEN_ADVICE = (
     "wants a token, and this machine has none or another. Put the cluster's in RAY_AUTH_TOKEN."
 )
+# Ray sends a value with its call up to this size, and else through the object store. Its default of
+# 100 KB leaves out most batches, and storing them can cost the raylet a seventh of a core.
+INLINE_BYTES = 1_000_000
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 # One per process, because Ray caches the first token that it reads.
 _TOKEN = secrets.token_hex(32)
@@ -60,14 +63,7 @@ def connect(
                 if has_cluster():
                     _join(os.environ["RAY_ADDRESS"], runtime_env)
                 else:
-                    with sealed(Path(stack.enter_context(tempfile.TemporaryDirectory()))):
-                        ray.init(
-                            "local",
-                            num_cpus=workers,
-                            num_gpus=gpus,
-                            include_dashboard=False,
-                            **_QUIET,
-                        )
+                    _embed(workers, gpus, Path(stack.enter_context(tempfile.TemporaryDirectory())))
                     connection = Connection(True, worker_variables={"HOME": str(Path.home())})
         yield connection
 
@@ -110,6 +106,11 @@ def environment(variables: dict[str, str]) -> Iterator[None]:
                 del os.environ[name]
             else:
                 os.environ[name] = value
+
+
+def _embed(cpus: int, gpus: int, home: Path) -> None:
+    with sealed(home), environment({"RAY_max_direct_call_object_size": str(INLINE_BYTES)}):
+        ray.init("local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False, **_QUIET)
 
 
 def _join(address: str, runtime_env: dict[str, Any] | None) -> None:

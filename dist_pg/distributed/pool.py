@@ -15,7 +15,7 @@ from ray.exceptions import RayError
 
 from dist_pg.batch import Delivery, Snapshot
 from dist_pg.config import QUEUE_DEPTH, Config
-from dist_pg.distributed.connection import Connection
+from dist_pg.distributed.connection import INLINE_BYTES, Connection
 from dist_pg.distributed.worker import Failure, RolloutWorker
 from dist_pg.errors import TrainingError
 from dist_pg.sampling.sampler import Assignment
@@ -75,7 +75,7 @@ class WorkerPool:
         self._workers: list[_Worker] = []
         self._answered: deque[_Worker] = deque()
         self._published: Snapshot | None = None
-        self._snapshot: ray.ObjectRef | None = None
+        self._snapshot: Snapshot | ray.ObjectRef | None = None
         self._announced_pending = 0
         self.resize(assignment.config)
 
@@ -94,7 +94,7 @@ class WorkerPool:
 
     def deliveries(self, snapshot: Snapshot) -> Iterator[Delivery]:
         if snapshot is not self._published:
-            self._published, self._snapshot = snapshot, ray.put(snapshot)
+            self._published, self._snapshot = snapshot, self._shared(snapshot)
         # What is sampled during an update is one version late, which max_lag may forbid.
         depth = QUEUE_DEPTH if self._config.lag_bound > self._config.lag else 1
         for worker in self._workers:
@@ -116,6 +116,11 @@ class WorkerPool:
             ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_SECONDS)
         for worker in self._workers:
             ray.kill(worker.actor)
+
+    def _shared(self, snapshot: Snapshot) -> Snapshot | ray.ObjectRef:
+        """A few small copies, sent with the requests, cost less than one in the object store."""
+        copies = len(self._workers) * sum(array.nbytes for array in snapshot.weights.values())
+        return snapshot if self.is_embedded and copies < INLINE_BYTES / 2 else ray.put(snapshot)
 
     def _hire(self, failures: int) -> _Worker:
         worker = _Worker(next(self._numbers), self._actor_class.remote(), failures)

@@ -10,6 +10,7 @@ import psutil
 import pytest
 import ray
 from ray._private.internal_api import memory_summary
+from ray.experimental import get_local_object_locations
 
 import dist_pg
 from dist_pg.batch import Delivery
@@ -195,6 +196,26 @@ def test_large_observations_and_a_slow_learner_spill_nothing_and_memory_stays_fl
     summary = memory_summary(stats_only=True)
     assert "Plasma memory usage" in summary
     assert "Spilled" not in summary
+
+
+@pytest.mark.parametrize(("features", "stored"), [(1000, False), (25_000, True)])
+def test_only_large_batches_and_snapshots_go_through_the_object_store(
+    connection, monkeypatch, features, stored
+):
+    get, put, places, published = ray.get, ray.put, [], []
+
+    def note_place(answer):
+        places.append(get_local_object_locations([answer])[answer]["node_ids"])
+        return get(answer)
+
+    settings = {"env_kwargs": {"seconds": 0, "features": features}, "workers": 1}
+    snapshot = parts("Sleepy", **settings)[0].snapshot()
+    with closing(WorkerPool(assignment("Sleepy", **settings), connection)) as pool:
+        monkeypatch.setattr(ray, "get", note_place)
+        monkeypatch.setattr(ray, "put", lambda value: published.append(value) or put(value))
+        batch = next(pool.deliveries(snapshot)).batch
+    assert batch.observation.nbytes > 200_000  # over Ray's own limit
+    assert (bool(places[-1]), bool(published)) == (stored, stored)
 
 
 def test_a_worker_that_ray_kills_for_memory_is_replaced(monkeypatch):
