@@ -120,6 +120,7 @@ class WorkerPool:
     def _shared(self, snapshot: Snapshot) -> Snapshot | ray.ObjectRef:
         """A few small copies, sent with the requests, cost less than one in the object store."""
         copies = len(self._workers) * sum(array.nbytes for array in snapshot.weights.values())
+        # Half the limit leaves room for what serializing adds to the weights.
         return snapshot if self.is_embedded and copies < INLINE_BYTES / 2 else ray.put(snapshot)
 
     def _hire(self, failures: int) -> _Worker:
