@@ -1,12 +1,13 @@
-"""`train`: a new run. Everything that can be wrong is checked before Ray starts.
+"""`train`: a new run. Everything that can be wrong is checked before anything is written.
 
 torch is imported late, so that bad input is refused without the seconds that it takes.
 """
 
 import logging
 import os
+import sys
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ from dist_pg.tracking.mlflow_run import MlflowRun
 from dist_pg.trainer.result import Result
 
 if TYPE_CHECKING:
+    from dist_pg.distributed.connection import EarlyStart
     from dist_pg.trainer.callbacks import Callback
 
 # What may differ between the attempts of one run.
@@ -48,7 +50,7 @@ def train(
     Any setting can be a keyword, and a group of them a dict: `learner={"passes": 8}`. Each of the
     `callbacks` is called with a `dist_pg.Run` after every update.
 
-    Raises `InputError` before anything starts, and `TrainingError` if the run fails. A callback's
+    Raises `InputError` before the run starts, and `TrainingError` if the run fails. A callback's
     own exception, and `KeyboardInterrupt` if the run is stopped, are raised after saving.
     """
     if not (callable(target) or isinstance(target, str | os.PathLike)):
@@ -84,17 +86,28 @@ def begin(config: Config, given: Settings, task: Task, path: Path | None, uri: s
     if path:
         require_unused(path)
 
-    from dist_pg.storage import checkpoints
-    from dist_pg.trainer.attempt import Attempt
-    from dist_pg.trainer.parts import Parts
+    with ExitStack() as stack:
+        early_ray = _start_ray_before_torch(config, stack)
 
-    number = earlier.attempt + 1 if earlier else 0
-    parts = Parts(config, task, number)
-    if config.init_from:
-        parts.start_from(checkpoints.read_newest(lookup.find(config.init_from, uri)))
-    folder = RunFolder.create(path, config.env)
-    with folder.owned():
-        return Attempt(parts, folder, uri).run()
+        from dist_pg.storage import checkpoints
+        from dist_pg.trainer.attempt import Attempt
+        from dist_pg.trainer.parts import Parts
+
+        parts = Parts(config, task, earlier.attempt + 1 if earlier else 0, early_ray)
+        if config.init_from:
+            parts.start_from(checkpoints.read_newest(lookup.find(config.init_from, uri)))
+        folder = RunFolder.create(path, config.env)
+        with folder.owned():
+            return Attempt(parts, folder, uri).run()
+
+
+def _start_ray_before_torch(config: Config, stack: ExitStack) -> "EarlyStart | None":
+    """Workers then start while this process imports. Several learners need torch's GPU count."""
+    if not config.workers or config.learners > 1 or "torch" in sys.modules:
+        return None
+    from dist_pg.distributed.connection import start_early
+
+    return start_early(config.worker_count, stack)
 
 
 def _pick_up(

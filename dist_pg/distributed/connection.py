@@ -4,7 +4,7 @@ import os
 import socket
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,27 @@ class Connection:
     @property
     def inline_bytes(self) -> int:
         return embedded.INLINE_BYTES if self.embedded else _DEFAULT_INLINE_BYTES
+
+
+@dataclass(frozen=True)
+class EarlyStart:
+    """An embedded Ray that was started before the attempt that will use it."""
+
+    connection: Connection
+    ending: ExitStack
+
+    def take_over(self, stack: ExitStack) -> Connection:
+        stack.enter_context(self.ending.pop_all())
+        return self.connection
+
+
+def start_early(workers: int, stack: ExitStack) -> EarlyStart | None:
+    """None on a cluster, and where Ray does not start: the attempt tries again, and says why."""
+    if not has_cluster():
+        ending = stack.enter_context(ExitStack())
+        with suppress(Exception):
+            return EarlyStart(ending.enter_context(connect(workers)), ending)
+    return None
 
 
 def has_cluster() -> bool:

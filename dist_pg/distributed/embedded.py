@@ -6,6 +6,7 @@ import re
 import secrets
 import shutil
 import site
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,10 +15,11 @@ from typing import Any
 
 import psutil
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, services
 from ray._private.node import Node
 
 from dist_pg.caller_state import environment
+from dist_pg.distributed import idle_agent
 from dist_pg.errors import TrainingError
 
 # Ray sends a value with its call up to this size, and else through the object store. Its default of
@@ -27,6 +29,13 @@ QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 _START_TRIES = 3
 # `ray.init` has no switch for these. They report usage, scale nodes and forward logs.
 _UNUSED_SERVICES = "start_api_server", "start_monitor", "start_log_monitor"
+_AGENTS = ray_constants.PROCESS_TYPE_DASHBOARD_AGENT, ray_constants.PROCESS_TYPE_RUNTIME_ENV_AGENT
+_RAY_SETTINGS = {
+    "RAY_max_direct_call_object_size": str(INLINE_BYTES),
+    "RAY_enable_metrics_collection": "0",  # No agent would take them.
+    # Workers import these while the driver is still busy with torch.
+    "RAY_preload_python_modules": "gymnasium,mujoco,pydantic.main",
+}
 # One per process, because Ray caches the first token that it reads.
 _TOKEN = secrets.token_hex(32)
 
@@ -36,9 +45,8 @@ log = logging.getLogger(__name__)
 def start(cpus: int, gpus: int, leftovers: ExitStack) -> None:
     """Close `leftovers` once Ray has been shut down."""
     home = Path(leftovers.enter_context(tempfile.TemporaryDirectory()))
-    inline = {"RAY_max_direct_call_object_size": str(INLINE_BYTES)}
     options = {"num_cpus": cpus, "num_gpus": gpus, "include_dashboard": False, **QUIET}
-    with sealed(home), environment(inline), _without_unused_services():
+    with sealed(home), environment(_RAY_SETTINGS), _without_unused_services():
         for _ in range(_START_TRIES):
             try:
                 context: Any = ray.init("local", **options)
@@ -81,14 +89,22 @@ def sealed(home: Path) -> Iterator[None]:
 
 @contextmanager
 def _without_unused_services() -> Iterator[None]:
-    before = {name: getattr(Node, name) for name in _UNUSED_SERVICES}
-    for name in before:
-        setattr(Node, name, lambda *arguments, **options: None)
-    try:
+    python_for = services._build_python_executable_command_memory_profileable
+
+    def idle_if_an_agent(component: str, *arguments: Any, **options: Any) -> list[str]:
+        stand_in = [sys.executable, "-I", "-S", idle_agent.__file__, component]
+        python = python_for(component, *arguments, **options)
+        return [*stand_in, *python] if component in _AGENTS else python
+
+    changes: list[tuple[object, str, object]] = [
+        (services, python_for.__name__, idle_if_an_agent),
+        *((Node, name, lambda *arguments, **options: None) for name in _UNUSED_SERVICES),
+    ]
+    with ExitStack() as undo:
+        for owner, name, replacement in changes:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, replacement)
         yield
-    finally:
-        for name, method in before.items():
-            setattr(Node, name, method)
 
 
 def _end_ray_processes() -> None:

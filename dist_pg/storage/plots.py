@@ -4,18 +4,17 @@ from pathlib import Path
 
 import numpy as np
 
-from dist_pg.learning.interface import LearnerState
-
 _MIN_SAMPLES = 20
 _LABELS = {"timestep": "steps since the prefix began", "lag": "lag, in updates"}
 
 
-def draw_weights(state: LearnerState, path: Path) -> None:
+def draw_weights(profile: dict[str, np.ndarray], path: Path) -> None:
+    """A row of the profile has a count, a sum of weights and a sum of their squares."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(10, 3.5), layout="constrained")
     for axes, (name, label) in zip(figure.subplots(1, 2), _LABELS.items(), strict=True):
-        sums = state.part("profile")[name].numpy()
+        sums = profile[name]
         keys = np.flatnonzero((sums[:, 0] >= _MIN_SAMPLES) & (sums[:, 2] > 0))
         count, total, squares = sums[keys].T
         mean = total / count

@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from dist_pg.errors import InputError
 from dist_pg.storage import locations
-from dist_pg.tracking import moved_store
+from dist_pg.tracking import moved_store, new_store
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -132,8 +132,10 @@ def connect(uri: str) -> "MlflowClient":
 
     logging.getLogger("alembic").setLevel(logging.ERROR)
     with _exclusively(uri):
+        if (database := sqlite_file(uri)) and not database.exists():
+            new_store.create(database.resolve())
         client = MlflowClient(uri)
-        if database := sqlite_file(uri):
+        if database:
             moved_store.follow(database.resolve())
     return client
 

@@ -87,10 +87,11 @@ class Tracker:
     def is_shared(self) -> bool:
         return store.is_shared(self._uri)
 
-    def start(self) -> None:
+    def start(self, delay: float = 0) -> None:
+        """A later call with no delay cuts this one's short."""
         if self._uri != store.NONE:
             for sender in self._senders:
-                sender.start()
+                sender.start(delay)
 
     def set_tag(self, name: str, value: str) -> None:
         self._unsent_tags.append((name, value))

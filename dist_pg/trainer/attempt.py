@@ -5,11 +5,14 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from dist_pg import interrupts, targets
-from dist_pg.errors import InputError, LearnerLost, TrainingError, with_result
+from dist_pg.errors import InputError, LearnerLost, TrainingError, summary, with_result
+from dist_pg.evaluation import child_process
 from dist_pg.progress import advice, display
 from dist_pg.progress.meter import RECENT_EPISODES, Meter
 from dist_pg.sampling.sources import InProcess, Source
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
     from dist_pg.distributed.learners import LearnerGroup
 
 MAX_LEARNER_LOSSES = 3  # with no new checkpoint between them
+_FIRST_UPDATE_SECONDS = 3.0  # for which the tracker may wait
+_PLOT_SECONDS = 60.0
 
 log = logging.getLogger(__name__)
 
@@ -91,12 +96,13 @@ class Attempt:
             log.info("As a callback had done, setting its %s.", ", ".join(env_attributes))
         machine.seed_torch(parts.seeds.minibatches(), parts.learner.device_type)
         if parts.config.workers:
-            # A new SQLite store takes seconds, which are best spent while Ray starts. Any other
-            # may read credentials from the home folder, which an embedded Ray's start replaces.
-            if tracker.is_local or parts.on_cluster:
+            # A store may read credentials from the home folder, which an embedded Ray's start
+            # replaces. Importing MLflow holds the interpreter, so it is best done while workers
+            # start, or else after the first update.
+            if parts.on_cluster:
                 tracker.start()
             connection = parts.connect(stack)
-            tracker.start()
+            tracker.start(delay=_FIRST_UPDATE_SECONDS if parts.early_ray else 0)
             # The learner first: two runs, one with the GPU and one with the CPUs, would deadlock.
             if group := parts.learner_group(stack):
                 group.start(self._saved.state, control.tick)
@@ -167,6 +173,7 @@ class Attempt:
                 self._folder.append_metrics(steps, own_metrics)
         if self._is_first_update:  # A `run.state` that cannot be saved is refused at once.
             self._is_first_update = False
+            self._tracker.start()
             self._callbacks.prepare_saving()
         self._check_return()
         with interrupts.deferred():
@@ -232,18 +239,30 @@ class Attempt:
                 self._saved = checkpoint
             self._saved_at = time.monotonic()
 
-    def _make_plots_and_model(self) -> None:
-        artifacts = self._folder.artifacts
-        plots.draw_weights(self._saved.state, artifacts / "plots/weights.png")
+    def _save_model(self, plot: Future[None]) -> None:
         folders, signed = self._parts.assignment.task.folders, self._is_on_databricks
-        mlflow_model.save(self._saved, folders, artifacts / "model", signed=signed)
+        try:
+            mlflow_model.save(self._saved, folders, self._folder.artifacts / "model", signed=signed)
+        finally:
+            if error := plot.exception():
+                log.warning("This run gets no plot of its weights: %s", summary(error))
+
+    def _start_plot(self) -> Future[None]:
+        """In a process of its own, which imports matplotlib while this one is busy with MLflow."""
+        sums = {name: each.numpy() for name, each in self._saved.state.part("profile").items()}
+        draw = partial(plots.draw_weights, sums, self._folder.artifacts / "plots/weights.png")
+        thread = ThreadPoolExecutor(1)
+        plot = thread.submit(child_process.call, draw, timeout=_PLOT_SECONDS)
+        thread.shutdown(wait=False)
+        return plot
 
     def _conclude(self, error: BaseException | None) -> None:
         wants_model = error is None and self._parts.config.run.log_model
         try:
             self._control.report(status_after(error))
         finally:
-            self._life_cycle.conclude(error, self._make_plots_and_model if wants_model else None)
+            finish = partial(self._save_model, self._start_plot()) if wants_model else None
+            self._life_cycle.conclude(error, finish)
 
     def _result(self) -> Result:
         learner, totals = self._control.learner, self._meter.totals

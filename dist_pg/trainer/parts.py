@@ -30,20 +30,22 @@ from dist_pg.trainer import machine
 from dist_pg.trainer.callbacks import load_callbacks
 
 if TYPE_CHECKING:
-    from dist_pg.distributed.connection import Connection
+    from dist_pg.distributed.connection import Connection, EarlyStart
     from dist_pg.distributed.learners import LearnerGroup
     from dist_pg.distributed.pool import WorkerPool
 
 
 class Parts:
-    def __init__(self, config: Config, task: Task, attempt: int) -> None:
-        self.config, self.attempt = config, attempt
+    def __init__(
+        self, config: Config, task: Task, attempt: int, early_ray: "EarlyStart | None" = None
+    ) -> None:
+        self.config, self.attempt, self.early_ray = config, attempt, early_ray
         self.seeds = Seeds(config.seed, attempt)
         backend, self._why_backend = backends.choose(task, config.sampling.backend)
         self.assignment = Assignment(config, task, backend, self.seeds)
         self._guides = _guides(config, task)
         self.on_cluster = False
-        if config.workers:
+        if config.workers and not early_ray:
             from dist_pg.distributed.connection import has_cluster
 
             self.on_cluster = has_cluster()
@@ -107,6 +109,8 @@ class Parts:
     def connect(self, stack: ExitStack) -> "Connection":
         from dist_pg.distributed.connection import connect
 
+        if self.early_ray:
+            return self.early_ray.take_over(stack)
         config, shipped = self.config, None
         own_code = targets.own_code_folder(config, self.assignment.task)
         if self.on_cluster and own_code and not locations.in_job():

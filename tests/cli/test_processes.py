@@ -117,6 +117,25 @@ def test_a_local_run_from_start_to_ctrl_c_to_resume_to_ui(
     assert not list(Path(guarded["HOME"]).rglob("*ray*"))
 
 
+def test_input_that_only_torch_can_refuse_ends_the_ray_that_has_started_early(tmp_path):
+    (tmp_path / "hooks.py").write_text(
+        "import psutil\n"
+        "print(*(each.pid for each in psutil.Process().children(recursive=True)))\n"
+    )
+    run = spawn("train", "CartPole-v1", "--workers=1", "--set=callbacks=[hooks:missing]")
+    pids, error = run.communicate()[1].splitlines()
+    assert (run.returncode, error[:6]) == (2, "error:")
+    assert "missing" in error
+    assert pids
+    wait_until(lambda: not any(map(is_running, map(int, pids.split()))))
+    assert not (tmp_path / "runs").exists()
+
+
+def is_running(pid):
+    with suppress(psutil.NoSuchProcess):
+        return bool(running([psutil.Process(pid)]))
+
+
 def test_a_terminal_gets_one_live_line():
     ours, theirs = pty.openpty()
     arguments = "train", "CartPole-v1", "--steps=640", "--tracking-uri=none", *flags(SMALL)

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import psutil
@@ -29,6 +30,20 @@ def test_an_embedded_ray_that_times_out_is_started_again_and_leaves_nothing(monk
     assert not faults
     assert not session.exists()
     assert [each for each in left if each.status() != "zombie"] == []
+
+
+def test_an_embedded_ray_starts_an_agent_only_for_code_that_asks_for_a_runtime_environment():
+    def agents():
+        family = psutil.Process().children(recursive=True)
+        return [each for each in family if "Agent" in "".join(each.cmdline()[:1])]
+
+    read = ray.remote(lambda: os.environ.get("LEVEL"))
+    with connect(workers=1):
+        assert ray.get(read.remote(), timeout=60) is None
+        assert agents() == []
+        with_level = read.options(runtime_env={"env_vars": {"LEVEL": "3"}})
+        assert ray.get(with_level.remote(), timeout=60) == "3"
+        assert len(agents()) == 1
 
 
 def cluster_of(monkeypatch, *nodes):
