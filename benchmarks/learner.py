@@ -3,6 +3,7 @@
 The plain loop is PPO's minibatch step as most trainers write it, with autograd and
 `torch.optim.Adam`, on networks of the same sizes. It is charged for those steps alone, and the bare
 products only for those steps' products. The learner is also charged for scoring the replay.
+All three are held to one core, but for the last column, in which the learner may use the others.
 A sample is one step through both networks. This needs neither Ray nor MLflow.
 """
 
@@ -10,6 +11,7 @@ import argparse
 import dataclasses
 import itertools
 import math
+import os
 import time
 from statistics import median
 
@@ -24,6 +26,8 @@ from dist_pg.policies.networks import Agent
 from dist_pg.sampling.sampler import Assignment, Sampler
 from dist_pg.sampling.seeds import Seeds
 from dist_pg.targets import resolve
+
+CORES = os.sched_getaffinity(0)
 
 
 def network(*sizes: int) -> nn.Module:
@@ -78,7 +82,8 @@ def bare_products(config, batch, device):
     return update
 
 
-def seconds(work) -> float:
+def seconds(work, cores: set[int] = CORES) -> float:
+    os.sched_setaffinity(0, cores)
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
@@ -99,14 +104,18 @@ def measure(settings: dict, rounds: int) -> list[str]:
 
     works = update, plain_loop(config, batch, device), bare_products(config, batch, device)
     warm_up = config.learner.window
-    times = [[seconds(work) for work in works] for _ in range(warm_up + rounds)][warm_up:]
+    few = set(sorted(CORES)[: config.learner.threads])
+    times = [
+        [*(seconds(work, few) for work in works), seconds(update)] for _ in range(warm_up + rounds)
+    ][warm_up:]
     return [
         "-".join(map(str, config.policy.hidden)),
         f"{batch.steps:,}",
         f"{config.learner.minibatch:,}",
-        f"{config.learner.passes * batch.steps / median(ours for ours, _, _ in times):,.0f}",
-        f"{median(ours / plain for ours, plain, _ in times):.2f}",
-        f"{median(bare / ours for ours, _, bare in times):.0%}",
+        f"{config.learner.passes * batch.steps / median(ours for ours, *_ in times):,.0f}",
+        f"{median(ours / plain for ours, plain, *_ in times):.2f}",
+        f"{median(bare / ours for ours, _, bare, _ in times):.0%}",
+        f"{median(ours / on_all for ours, *_, on_all in times):.2f}",
     ]
 
 
@@ -124,10 +133,10 @@ if __name__ == "__main__":
     if arguments.device == "cuda":
         print(torch.cuda.get_device_name())
         cases.append({"policy.hidden": [512, 256, 128], "sampling.fresh_steps": 131_072})
-    print(
-        "| Widths | Fresh steps | Minibatch | Samples/s | Of the loop's cost | Of the bare rate |"
-    )
-    print("|---" * 6 + "|")
+    columns = ["Widths", "Fresh steps", "Minibatch", "Samples/s", "Of the loop's cost"]
+    columns += ["Of the bare rate", "Speed-up from idle cores"]
+    print("|", " | ".join(columns), "|")
+    print("|---" * len(columns) + "|")
     for case in cases:
         given = case | {"device": arguments.device} | presets.parse_assignments(arguments.set)
         print("|", " | ".join(measure(given, arguments.rounds)), "|")

@@ -1,6 +1,7 @@
 """Whether more workers, more steps and spare time give a better policy, with nothing else set."""
 
 import argparse
+import shlex
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean, median
@@ -11,19 +12,33 @@ from measuring import DIST_PG, Results, curve, print_table, watch
 HERE = Path(__file__).resolve().parent
 LOCOMOTION = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
 LONG = [("HalfCheetah-v5", "5M"), ("Walker2d-v5", "5M"), ("Ant-v5", "5M"), ("Humanoid-v5", "3M")]
+SMALL = [
+    ("CartPole-v1", "200k"),
+    ("Pendulum-v1", "200k"),
+    ("Acrobot-v1", "200k"),
+    ("MountainCar-v0", "1M"),
+    ("MountainCarContinuous-v0", "300k"),
+    ("Taxi-v4", "1M"),
+    ("Swimmer-v5", "1M"),
+]
 GOAL = 4000
 QUIET = ["--tracking-uri=none", "--set=run.log_model=false", "--set=evaluation.every=1e9"]
 IN_PROCESS = ["--workers=0", "--set=lag=1"]
 
 
 def train(target: str, seed: int, options: list[str]) -> dict:
-    command = [*DIST_PG, "train", target, f"--seed={seed}", "--out=run", *QUIET, *options]
-    rows = watch([each.replace("BENCHMARKS", str(HERE)) for each in command])["rows"]
+    """Options after the word `resume` are for that command, which then follows."""
+    cut = options.index("resume") if "resume" in options else len(options)
+    first = [*DIST_PG, "train", target.replace("BENCHMARKS", str(HERE)), f"--seed={seed}"]
+    commands = [[*first, "--out=run", *QUIET, *options[:cut]]]
+    commands += [[*DIST_PG, *options[cut:], "run"]] if options[cut:] else []
+    rows = watch(["sh", "-c", " && ".join(map(shlex.join, commands))])["rows"]
     evaluations = [row["evaluation/return"] for row in rows if "evaluation/return" in row]
     rows = [row for row in rows if "lag/mean" in row]
     return {
         "return": rows[-1]["episode/return"],
         "evaluation": evaluations[-1] if evaluations else None,
+        "first_evaluation": evaluations[0] if evaluations else None,
         "steps": rows[-1]["step"],
         "seconds": rows[-1]["time"],
         "passes": fmean(row["learner/passes"] for row in rows),
@@ -43,6 +58,11 @@ class Benchmark:
         rows = [[*case, *cells(each, "return")] for case, each in zip(cases, runs, strict=True)]
         print_table(["Task", "Steps", "Return", "By seed"], rows)
 
+    def small(self) -> None:
+        runs = self._runs([(env, [f"--steps={steps}", *IN_PROCESS]) for env, steps in SMALL])
+        rows = [[*case, *cells(each, "return", 1)] for case, each in zip(SMALL, runs, strict=True)]
+        print_table(["Task", "Steps", "Return", "By seed"], rows)
+
     def long(self) -> None:
         runs = self._runs([(env, [f"--steps={steps}"]) for env, steps in LONG])
         rows = [[*case, *cells(each, "return")] for case, each in zip(LONG, runs, strict=True)]
@@ -54,6 +74,24 @@ class Benchmark:
         runs = self._runs(jobs, seeds=[1, 2, 3, 4])
         rows = [[*case, *cells(each, "evaluation")] for case, each in zip(cases, runs, strict=True)]
         print_table(["Task", "Workers", "Evaluation", "By seed"], rows)
+
+    def resumed(self) -> None:
+        half_way, go_on = "--set=stop_at_return=2500", "--set=stop_at_return=null"
+        cases = {
+            "Stopped at 2,500, resumed with 16 workers": [
+                half_way,
+                "resume",
+                go_on,
+                "--workers=16",
+            ],
+            "Finished, resumed to 1M steps": ["resume", "--steps=1M"],
+        }
+        runs = self._runs([("HalfCheetah-v5", ["--steps=500k", *each]) for each in cases.values()])
+        rows = [
+            [name, *cells(each, "first_evaluation"), *cells(each, "evaluation")]
+            for name, each in zip(cases, runs, strict=True)
+        ]
+        print_table(["Run", "Before", "By seed", "After", "By seed"], rows)
 
     def race(self) -> None:
         counts, figure = (2, 8, 32), Figure(figsize=(7, 3.6), layout="constrained")
@@ -98,16 +136,16 @@ def slow(workers: int, *options: str) -> tuple[str, list[str]]:
     return "BENCHMARKS/slow_cheetah.yaml", [f"--workers={workers}", *options]
 
 
-def cells(runs: list[dict], name: str) -> list[str]:
+def cells(runs: list[dict], name: str, decimals: int = 0) -> list[str]:
     values = [run[name] for run in runs]
-    return [f"{fmean(values):,.0f}", " / ".join(f"{value:,.0f}" for value in values)]
+    mean, *each = (f"{value:,.{decimals}f}" for value in (fmean(values), *values))
+    return [mean, " / ".join(each)]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "parts", nargs="+", choices=["defaults", "long", "workers", "race", "reuse"]
-    )
+    parts = [name for name in vars(Benchmark) if not name.startswith("_")]
+    parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--seeds", type=int, nargs="+")
     parser.add_argument("--parallel", type=int, default=1, help="runs at a time")
     parser.add_argument("--results", type=Path, default="build/scaling.jsonl")

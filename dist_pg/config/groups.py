@@ -246,7 +246,12 @@ class LearnerConfig(Group):
     cuda_graphs: bool = Field(
         True, description="On a GPU, replay minibatch steps as graphs where the network allows."
     )
-    threads: Count = Field(1, ge=1, le=1024, description="The learner's CPU threads.")
+    threads: Count = Field(
+        1,
+        ge=1,
+        le=1024,
+        description="CPU threads for each product. With 1, a wide critic trains beside the actor.",
+    )
 
 
 class GuideConfig(Group):

@@ -1,6 +1,7 @@
 """The learner: replay -> score -> estimator -> update rule."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -27,6 +28,10 @@ from dist_pg.learning.weight_profile import WeightProfile
 from dist_pg.policies import unpacking
 from dist_pg.policies.distributions import log_stds_in
 from dist_pg.policies.networks import Actor, Agent, Critic
+
+# From this size on, the critic gets a thread of its own, and so any core that is idle. A smaller
+# one spends too much of its time in Python, which runs one thread at a time.
+WEIGHTS_FOR_A_THREAD = 15_000
 
 
 def choose_device(setting: str) -> torch.device:
@@ -70,8 +75,15 @@ class Learner(BaseLearner):
         if name := config.learner.extra_loss:
             function = user_code.load_function(name, "learner.extra_loss")
             self._extra_loss = ExtraLoss(function, agent.actor, self.optimizers["actor"])
-        can_be_graphed = agent.actor.is_plain_mlp and team.size == 1 and not self._extra_loss
-        is_graphed = config.learner.cuda_graphs and device.type == "cuda" and can_be_graphed
+        is_plain = agent.actor.is_plain_mlp and team.size == 1 and not self._extra_loss
+        is_graphed = config.learner.cuda_graphs and device.type == "cuda" and is_plain
+        self._trains_both_at_once = (
+            is_plain
+            and device.type == "cpu"
+            and config.learner.threads == 1
+            and config.update in ("clip", "ppo")
+            and len(self.optimizers["critic"].weights) >= WEIGHTS_FOR_A_THREAD
+        )
         self._shuffler = Shuffler(
             config.learner.minibatch,
             np.random.default_rng(seed),
@@ -139,12 +151,8 @@ class Learner(BaseLearner):
             step_scale *= self._kl_factor.item()
 
         self._is_between_updates = False
-        recorded = sum(map(len, guides))
-        if self.agent.critic.shares_encoder:  # Its inputs hold only until the encoder changes.
-            measured |= self._update_critic(scored, recorded, fresh, schedule)
-        measured |= self._update_actor(scored, fresh, step_scale, schedule)
-        if not self.agent.critic.shares_encoder:
-            measured |= self._update_critic(scored, recorded, fresh, schedule)
+        update = self._for_the_rule(scored, fresh, step_scale, schedule)
+        measured |= self._update_networks(update, recorded=sum(map(len, guides)))
         # Last, so that a snapshot's own batches are exactly on-policy at the next update.
         farthest = self.agent.update_normalizers(steps.observation[-fresh:])
         if not unpacking.is_packed(steps.final_observation):
@@ -175,17 +183,12 @@ class Learner(BaseLearner):
             "outliers/critic_restarts": float(has_restarted),
         }
 
-    def _update_actor(
+    def _for_the_rule(
         self, scored: Scored, fresh: int, step_scale: float, schedule: float
-    ) -> dict[str, Tensor]:
-        actor, optimizer = self.agent.actor, self.optimizers["actor"]
-        probe = diagnostics.Probe(actor, scored)
-        optimizer.std_lr_factor = self.config.learner.std_lr_factor
-        if self._extra_loss:
-            self._extra_loss.env_steps = self.env_steps
-        update = Update(
-            actor=actor,
-            optimizer=optimizer,
+    ) -> Update:
+        return Update(
+            actor=self.agent.actor,
+            optimizer=self.optimizers["actor"],
             scored=scored,
             config=self.config,
             fresh_steps=fresh,
@@ -195,6 +198,23 @@ class Learner(BaseLearner):
             schedule=schedule,
             sharing_critic=self.agent.critic if self.agent.critic.shares_encoder else None,
         )
+
+    def _update_networks(self, update: Update, recorded: int) -> dict[str, Tensor]:
+        if self.agent.critic.shares_encoder:  # Its inputs hold only until the encoder changes.
+            return self._update_critic(update, recorded) | self._update_actor(update)
+        if not self._trains_both_at_once:
+            return self._update_actor(update) | self._update_critic(update, recorded)
+        _ = update.minibatches  # The actor draws first here too, so that no number changes.
+        with ThreadPoolExecutor(1) as thread:
+            of_critic = thread.submit(torch.no_grad()(self._update_critic), update, recorded)
+            return self._update_actor(update) | of_critic.result()
+
+    def _update_actor(self, update: Update) -> dict[str, Tensor]:
+        scored, optimizer, step_scale = update.scored, update.optimizer, update.step_scale
+        probe = diagnostics.Probe(update.actor, scored)
+        optimizer.std_lr_factor = self.config.learner.std_lr_factor
+        if self._extra_loss:
+            self._extra_loss.env_steps = self.env_steps
         searches = self.config.learner.search_for_reward and self.config.lr * step_scale > 0
         widened = self._search.wider_log_stds(scored.steps) if searches else []
         outcome = RULES[self.config.update](update)
@@ -213,12 +233,10 @@ class Learner(BaseLearner):
         tensors += [self.agent.actor.normalizer.scale, self.agent.critic.normalizer.scale[None]]
         return bool(torch.cat(tensors).isfinite().all())
 
-    def _update_critic(
-        self, scored: Scored, recorded: int, fresh: int, schedule: float
-    ) -> dict[str, Tensor]:
+    def _update_critic(self, update: Update, recorded: int) -> dict[str, Tensor]:
         """The replay begins with `recorded` steps of guides, and ends with the fresh ones."""
         settings, optimizer = self.config.learner, self.optimizers["critic"]
-        targets = scored.value_target
+        scored, fresh, targets = update.scored, update.fresh_steps, update.scored.value_target
         self.agent.critic.rescale(torch.cat([targets[:recorded], targets[-fresh:]]))
         critic.fit(
             self.agent,
@@ -227,7 +245,7 @@ class Learner(BaseLearner):
             inputs=scored.critic_inputs,
             targets=targets,
             samples=settings.critic_passes * fresh,
-            lr=settings.critic_lr * schedule,
+            lr=settings.critic_lr * update.schedule,
         )
         self._shuffler.team.follow_first(optimizer.weights)
         return {

@@ -1,7 +1,7 @@
 """Shuffled minibatches that add up to a given number of samples."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -45,7 +45,7 @@ class Shuffler:
         self,
         train: Callable[[Gathered], None],
         optimizer: Optimizer,
-        minibatches: Iterator[Minibatch],
+        minibatches: Iterable[Minibatch],
         *,
         tables: Sequence[Tensor],
         rates: Sequence[float],

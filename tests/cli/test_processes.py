@@ -119,8 +119,7 @@ def test_a_local_run_from_start_to_ctrl_c_to_resume_to_ui(
 
 def test_input_that_only_torch_can_refuse_ends_the_ray_that_has_started_early(tmp_path):
     (tmp_path / "hooks.py").write_text(
-        "import psutil\n"
-        "print(*(each.pid for each in psutil.Process().children(recursive=True)))\n"
+        "import psutil\nprint(*(each.pid for each in psutil.Process().children(recursive=True)))\n"
     )
     run = spawn("train", "CartPole-v1", "--workers=1", "--set=callbacks=[hooks:missing]")
     pids, error = run.communicate()[1].splitlines()

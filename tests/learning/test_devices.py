@@ -41,8 +41,9 @@ def test_scoring_and_the_minibatch_loops_never_read_from_the_device(
     with torch.no_grad():
         scored = score(learner.agent, Steps.from_batch(batch, learner.device), learner.config)
         actor, shuffler = learner.optimizers["actor"], Shuffler(64, np.random.default_rng(0))
-        RULES["clip"](Update(learner.agent.actor, actor, scored, learner.config, 16, 1, shuffler))
-        learner._update_critic(scored, 0, 16, 1)
+        update = Update(learner.agent.actor, actor, scored, learner.config, 16, 1, shuffler)
+        RULES["clip"](update)
+        learner._update_critic(update, 0)
     assert len(steps) == 4
     with pytest.raises(RuntimeError, match="meta"):
         scored.weight.sum().item()

@@ -1,4 +1,5 @@
 import math
+import threading
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 import dist_pg
 from dist_pg.batch import Episode, joined
 from dist_pg.errors import TrainingError
+from dist_pg.learning import critic
 from dist_pg.learning.learner import Learner
 from dist_pg.learning.minibatches import Shuffler
 from dist_pg.learning.scoring import score
@@ -17,7 +19,23 @@ from dist_pg.learning.team import Team
 from dist_pg.policies.loaded_policy import Policy
 from dist_pg.policies.memory import Sequences
 from dist_pg.policies.networks import Agent
-from tests.support import CPU, assignment, batch_of, metrics, parts, train
+from tests.support import CPU, assignment, batch_of, metrics, newest, parts, train
+
+
+@pytest.mark.parametrize("rule", ["clip", "ppo"])
+def test_a_critic_in_its_own_thread_changes_no_number(monkeypatch, rule):
+    fit, threads, states = critic.fit, [], []
+
+    def noting_the_thread(*arguments, **options):
+        threads.append(threading.current_thread())
+        fit(*arguments, **options)
+
+    monkeypatch.setattr(critic, "fit", noting_the_thread)
+    for least in (math.inf, 0):
+        monkeypatch.setattr("dist_pg.learning.learner.WEIGHTS_FOR_A_THREAD", least)
+        states.append(newest(train("Pendulum-v1", update=rule, steps=640).run_dir).state.tensors)
+        assert (threads[-1] is threading.current_thread()) == bool(least)
+    torch.testing.assert_close(*states, rtol=0, atol=0)
 
 
 def test_a_time_limit_is_no_ending():

@@ -11,7 +11,9 @@ def tables(file):
     """SQLAlchemy writes a table's constraints in no fixed order."""
     with closing(sqlite3.connect(file)) as database:
         rows = database.execute("SELECT name, sql FROM sqlite_master WHERE sql IS NOT NULL")
-        schema = {name: sorted(line.strip(" ,\t") for line in sql.split("\n")) for name, sql in rows}
+        schema = {
+            name: sorted(line.strip(" ,\t") for line in sql.split("\n")) for name, sql in rows
+        }
         return schema, database.execute("SELECT * FROM alembic_version").fetchall()
 
 

@@ -62,11 +62,10 @@ def _passes(update: Update, reference: Tensor, room: Tensor) -> Outcome:
         update.shuffler.team.add_up(update.optimizer.gradient)
         update.optimizer.ascend(step_size)
 
-    minibatches = update.shuffler.for_actor(scored.steps, settings.passes * update.fresh_steps)
     update.shuffler.run(
         train,
         update.optimizer,
-        minibatches,
+        update.minibatches,
         tables=[scored.inputs, table],
         rates=[lr, update.entropy_bonus],
         constants=(has_bonus, settings.mean_penalty, update.optimizer.std_lr_factor),

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from dist_pg.config import Config
 from dist_pg.learning.extra_loss import ExtraLoss
 from dist_pg.learning.gradients import log_prob_and_backward
-from dist_pg.learning.minibatches import Shuffler
+from dist_pg.learning.minibatches import Minibatch, Shuffler
 from dist_pg.learning.optimizer import Optimizer
 from dist_pg.learning.scoring import Scored
 from dist_pg.policies.networks import Actor, Critic
@@ -35,6 +36,12 @@ class Update:
     def entropy_bonus(self) -> float:
         settings = self.config.learner
         return settings.entropy_bonus + self.schedule * settings.early_entropy_bonus
+
+    @cached_property
+    def minibatches(self) -> list[Minibatch]:
+        """For a rule that makes passes. They are drawn when first asked for."""
+        samples = self.config.learner.passes * self.fresh_steps
+        return list(self.shuffler.for_actor(self.scored.steps, samples))
 
 
 class Outcome(NamedTuple):
