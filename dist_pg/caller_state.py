@@ -36,6 +36,14 @@ def preserved() -> Iterator[None]:
                 _after_last_call.close()
 
 
+def seed_global_generators(seed: int) -> None:
+    """Many environments draw from Python's or NumPy's generator instead of their own."""
+    import numpy  # late, since `--help` does without it
+
+    random.seed(seed)
+    numpy.random.seed(seed % 2**32)
+
+
 @contextmanager
 def _generators_preserved() -> Iterator[None]:
     """A library that the caller has not imported has no generator of the caller's."""

@@ -37,7 +37,7 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     return f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
 
 
-def summary(error: Exception) -> str:
+def summary(error: BaseException) -> str:
     # Gymnasium appends the whole spec and all arguments to a constructor's TypeError.
     text = str(error).split(" was raised from the environment creator")[0]
     return f"{type(error).__name__}: {' '.join(text.split())[:300]}"

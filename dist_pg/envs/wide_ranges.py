@@ -5,9 +5,8 @@ of millions, and they matter a great deal where the bound only stands for infini
 """
 
 import dataclasses
-import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 
 import gymnasium
 import numpy as np
@@ -77,7 +76,9 @@ def _outcomes(make: Callable[[], gymnasium.Env], spaces: Spaces, samples: np.nda
     """For each of the policy's `samples`, a row of the reward and the next observation."""
     rows, episodes = [], 0
     # A new one each time, since a reset need not undo everything.
-    with _seeded_globally(), make() as env:
+    with caller_state.preserved(), ExitStack() as stack:
+        caller_state.seed_global_generators(0)
+        env = stack.enter_context(make())
         observation = answers.reset(env, seed=episodes)[0]
         for action in spaces.actions.decode(samples):
             sent = dict.fromkeys(observation, action) if isinstance(env, Team) else action
@@ -88,11 +89,3 @@ def _outcomes(make: Callable[[], gymnasium.Env], spaces: Spaces, samples: np.nda
             seen = next(iter(observation.values())) if isinstance(env, Team) else observation
             rows.append(np.append(spaces.observations.encode(seen), reward))
     return np.array(rows, np.float64)
-
-
-@contextmanager
-def _seeded_globally() -> Iterator[None]:
-    with caller_state.preserved():
-        random.seed(0)
-        np.random.seed(0)
-        yield

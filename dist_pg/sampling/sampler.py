@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dist_pg.batch import Batch, Delivery, Snapshot
+from dist_pg.caller_state import seed_global_generators
 from dist_pg.config import Config
 from dist_pg.config.groups import MAX_ENVS_PER_WORKER
 from dist_pg.envs.backends import BACKENDS
@@ -17,7 +18,7 @@ from dist_pg.envs.task import Task
 from dist_pg.errors import TrainingError
 from dist_pg.policies.numpy_policy import NumpyPolicy
 from dist_pg.sampling.recording import Recording
-from dist_pg.sampling.seeds import Seeds, seed_global_generators
+from dist_pg.sampling.seeds import Seeds
 from dist_pg.sampling.spoilage import Spoilage
 from dist_pg.sampling.stagger import first_episode_limits
 from dist_pg.spaces import Spaces

@@ -1,7 +1,6 @@
 """Random streams. None occurs twice: not across workers, replacements, resumes or seeds."""
 
 import itertools
-import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -36,9 +35,3 @@ class Seeds:
 
     def _draw(self, *key: int) -> int:
         return int(np.random.SeedSequence(self.seed, spawn_key=key).generate_state(1)[0])
-
-
-def seed_global_generators(seed: int) -> None:
-    """Many environments draw from Python's or NumPy's generator instead of their own."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)

@@ -137,6 +137,35 @@ def test_a_job_gives_a_simulator_the_gpus_that_it_reserves(cluster, command, mlf
     assert latest["episode/return"] == pytest.approx(2 * latest["episode/length"])
 
 
+@pytest.mark.parametrize(
+    ("target", "settings", "name", "expected"),
+    [
+        ("envpool:Pendulum-v1", {"env_kwargs.max_episode_steps": 7}, "episode/length", 7),
+        ("tests.simulators:Relay", {"policy.critic_only": "state"}, "episode/team_return", 21),
+        ("slider:Slider", {}, "episode/return", 10),
+    ],
+)
+def test_each_kind_of_simulator_trains_in_a_job(
+    cluster, command, mlflow_url, target, settings, name, expected
+):
+    Path("slider.xml").write_text(
+        '<mujoco><worldbody><body><joint name="x" type="slide"/><geom size="1"/></body></worldbody>'
+        '<actuator><motor joint="x" ctrlrange="-1 1"/></actuator></mujoco>'
+    )
+    Path("slider.py").write_text(
+        "import numpy, dist_pg\n"
+        "class Slider(dist_pg.MujocoTask):\n"
+        "    xml_file, max_episode_steps = 'slider.xml', 5\n"
+        "    def observed(self): return [self.qvel]\n"
+        "    def outcome(self, action):\n"
+        "        return numpy.full(len(action), 2.0), None\n"
+    )
+    job = "--address", cluster.url, "--tracking-uri", mlflow_url, "--json"
+    done = command("submit", target, *flags(SMALL | settings | {"workers": 1, "steps": 256}), *job)
+    assert done.status == 0, done.err
+    assert store.connect(mlflow_url).get_run(done.json["run_id"]).data.metrics[name] == expected
+
+
 def test_following_a_log_gives_each_line_once_though_the_connection_drops(cluster, monkeypatch):
     stream, drops = Jobs._stream, [15]
 

@@ -91,8 +91,8 @@ def eager_and_taped(monkeypatch, capture=Tape.run_and_capture, updates=5, **sett
     captures = []
     monkeypatch.setattr(cuda, "run_and_capture", lambda work: captures.append(1) or capture(work))
     monkeypatch.setattr(kernels, "avoids_mkl", lambda tensor: False)  # as on a GPU
-    # Not SOAP, whose axes would show that a graph's step size is rounded to float32.
-    settings |= {"learner.minibatch": 16, "learner.optimizer": "adam", "steps": 64 * 6}
+    # SOAP's axes would show that a graph's step size is rounded to float32.
+    settings = {"learner.minibatch": 16, "learner.optimizer": "adam", "steps": 64 * 6} | settings
     (eager, sampler), (taped, _) = (parts("Ragged", **settings) for _ in range(2))
     taped._shuffler = dataclasses.replace(taped._shuffler, graphs=Graphs())
     for _ in range(updates):
@@ -113,6 +113,11 @@ def test_one_capture_serves_a_growing_replay_and_a_falling_step_size(
     settings |= {"learner.mean_penalty": float(continuous), "learner.early_entropy_bonus": 0.1}
     assert eager_and_taped(monkeypatch, **settings) == 2  # the actor's and the critic's
     assert not caplog.messages
+
+
+def test_a_replayed_soap_step_is_the_eager_one_where_float32_holds_the_step_size(monkeypatch):
+    rates = {"lr": 2**-10, "learner.critic_lr": 2**-8, "learner.schedule": "constant"}
+    assert eager_and_taped(monkeypatch, **rates, **{"learner.optimizer": "soap"}) == 2
 
 
 def cannot_capture(work):
