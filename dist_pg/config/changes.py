@@ -1,6 +1,7 @@
 """Which settings may change once a run has begun: on `resume`, or live from a callback."""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,6 +27,7 @@ LIVE = (
     "learner.critic_passes",
     "learner.entropy_bonus",
     "learner.early_entropy_bonus",
+    "learner.bonus_std_limit",
     "learner.mean_penalty",
     "learner.clip_range",
     "learner.behavior_bound",
@@ -52,7 +54,10 @@ FIXED = (
 
 # What the run would otherwise adjust by itself, and the value that stops it from doing so.
 _STOPS_ADJUSTING: dict[str, dict[str, Any]] = {
-    "learner.entropy_bonus": {"learner.early_entropy_bonus": 0},
+    "learner.entropy_bonus": {
+        "learner.early_entropy_bonus": 0,
+        "learner.bonus_std_limit": math.inf,
+    },
     "sampling.fresh_steps": {"sampling.grow_batch": False},
     "learner.behavior_bound": {"learner.max_reuse": 1},
     "learner.std_lr_factor": {"learner.max_reuse": 1},

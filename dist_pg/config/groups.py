@@ -1,5 +1,6 @@
 """The settings that stand under a heading, each with its default, range and documentation."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Annotated, ClassVar, Literal
@@ -212,6 +213,12 @@ class LearnerConfig(Group):
         ge=0,
         description="A further such weight, which falls with the schedule. "
         "It is 0 if you give `learner.entropy_bonus`.",
+    )
+    bonus_std_limit: Cap = Field(
+        math.inf,
+        gt=0,
+        description="A std that has reached this gets no entropy bonus. "
+        "It is `inf` if you give `learner.entropy_bonus`.",
     )
     search_for_reward: bool = Field(
         True, description="Widen a trainable std while rewards show only what actions cost."

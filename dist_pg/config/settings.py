@@ -58,6 +58,7 @@ DERIVED = (
     "learner.std_lr_factor",
     "learner.critic_lr",
     "learner.early_entropy_bonus",
+    "learner.bonus_std_limit",
 )
 
 

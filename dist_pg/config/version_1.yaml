@@ -84,6 +84,7 @@ learner:
   std_lr_factor: 1.0
   search_for_reward: false
   early_entropy_bonus: 0.0
+  bonus_std_limit: .inf
   soap_layers: mlp
   soap_width: 64
   target_kl: null

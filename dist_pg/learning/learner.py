@@ -26,7 +26,7 @@ from dist_pg.learning.steps import Steps
 from dist_pg.learning.team import ALONE, Team
 from dist_pg.learning.weight_profile import WeightProfile
 from dist_pg.policies import unpacking
-from dist_pg.policies.distributions import log_stds_in
+from dist_pg.policies.distributions import gaussians_in, log_stds_in
 from dist_pg.policies.networks import Actor, Agent, Critic
 
 # From this size on, the critic gets a thread of its own, and so any core that is idle. A smaller
@@ -213,6 +213,8 @@ class Learner(BaseLearner):
         scored, optimizer, step_scale = update.scored, update.optimizer, update.step_scale
         probe = diagnostics.Probe(update.actor, scored)
         optimizer.std_lr_factor = self.config.learner.std_lr_factor
+        for gaussian in gaussians_in(update.actor.distribution):
+            gaussian.bonus_std_limit = self.config.learner.bonus_std_limit
         if self._extra_loss:
             self._extra_loss.env_steps = self.env_steps
         searches = self.config.learner.search_for_reward and self.config.lr * step_scale > 0

@@ -40,12 +40,16 @@ class Distribution(nn.Module, ABC):
     def kl(self, old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> Tensor:
         """`KL(old || new)` for each row."""
 
+    def rewarded_entropy(self, output: Tensor) -> Tensor:
+        """What an entropy bonus pays for."""
+        return self.entropy(output)
+
     def std(self, output: Tensor) -> Tensor | None:
         """The mean standard deviation, if there is one."""
         return None
 
     def log_prob_and_backward(self, output: Tensor, action: Tensor) -> tuple[Tensor, Backward]:
-        """The function differentiates `sum(weight * log_prob + bonus * entropy)`.
+        """The function differentiates `sum(weight * log_prob + bonus * rewarded_entropy)`.
 
         It returns the gradient with respect to `output`, and overwrites its own parameters' `grad`.
         """
@@ -57,7 +61,7 @@ class Distribution(nn.Module, ABC):
         def backward(weight: Tensor, bonus: Bonus) -> Tensor:
             objective = weight @ log_prob
             if bonus is not None:
-                objective = objective + bonus * self.entropy(output).sum()
+                objective = objective + bonus * self.rewarded_entropy(output).sum()
             self.zero_grad(set_to_none=False)
             output.grad = None
             objective.backward(retain_graph=True)
@@ -110,6 +114,7 @@ class Gaussian(Distribution):
     def __init__(self, size: int, std: float, *, trainable: bool) -> None:
         super().__init__()
         self.outputs = size
+        self.bonus_std_limit = math.inf  # A wider std adds nothing to an entropy bonus.
         log_std = torch.full((size,), math.log(std))
         self.log_std = nn.Parameter(log_std) if trainable else nn.Buffer(log_std)
 
@@ -132,6 +137,10 @@ class Gaussian(Distribution):
         log_std = self.natural_form(output)[1]
         return (log_std + (0.5 + LOG_SQRT_TAU)).sum(-1).expand(len(output))
 
+    def rewarded_entropy(self, output: Tensor) -> Tensor:
+        excess = self.natural_form(output)[1] - math.log(self.bonus_std_limit)
+        return self.entropy(output) - excess.relu().sum(-1)
+
     def kl(self, old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> Tensor:
         (old_mean, old_log_std), (mean, log_std) = old, new
         narrowing = old_log_std - log_std
@@ -153,7 +162,9 @@ class Gaussian(Distribution):
             if log_std.grad is not None:
                 torch.sub(square @ weight, weight.sum(), out=log_std.grad)
                 if bonus is not None:
-                    log_std.grad += bonus * len(weight)
+                    log_std.grad += (log_std <= math.log(self.bonus_std_limit)) * (
+                        bonus * len(weight)
+                    )
             return (noise * weight).div_(std).T
 
         level = log_std.sum().neg_().sub_(len(std) * LOG_SQRT_TAU)
@@ -201,6 +212,9 @@ class Mixed(Distribution):
     def entropy(self, output: Tensor) -> Tensor:
         return torch.stack([part.entropy(own) for part, own in self._parts(output)]).sum(0)
 
+    def rewarded_entropy(self, output: Tensor) -> Tensor:
+        return torch.stack([part.rewarded_entropy(own) for part, own in self._parts(output)]).sum(0)
+
     def kl(self, old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> Tensor:
         return self.gaussian.kl(old[:2], new[:2]) + self.categorical.kl(old[2:], new[2:])
 
@@ -212,8 +226,12 @@ class Mixed(Distribution):
         return [(self.gaussian, output[:, :edge]), (self.categorical, output[:, edge:])]
 
 
+def gaussians_in(network: nn.Module) -> list[Gaussian]:
+    return [each for each in network.modules() if isinstance(each, Gaussian)]
+
+
 def log_stds_in(network: nn.Module) -> list[Tensor]:
-    return [each.log_std for each in network.modules() if isinstance(each, Gaussian)]
+    return [each.log_std for each in gaussians_in(network)]
 
 
 def for_actions(spaces: Spaces, config: PolicyConfig) -> Distribution:

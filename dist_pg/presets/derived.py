@@ -81,6 +81,8 @@ def _exploration(steps: int, spaces: Spaces) -> Settings:
             "policy.initial_std": 0.6 if is_small else 0.45,
             "learner.std_lr_factor": 1 if is_small else 4,
             "learner.early_entropy_bonus": _two_digits(bonus),
+            # Noise beyond an action's bounds is clipped and costs nothing, so it would run away.
+            "learner.bonus_std_limit": 1.0 if is_small else 0.5,
         }
     # Where states are only names, an action that is given up in some is never tried in the rest.
     is_table = not any(map(is_dense, spaces.observations.leaves))

@@ -1,6 +1,7 @@
 import math
 import threading
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -22,6 +23,16 @@ from dist_pg.policies.networks import Agent
 from tests.support import CPU, assignment, batch_of, metrics, newest, parts, train
 
 
+class Indifferent(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def reset(self, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), 0.0, True, False, {}
+
+
 @pytest.mark.parametrize("rule", ["clip", "ppo"])
 def test_a_critic_in_its_own_thread_changes_no_number(monkeypatch, rule):
     fit, threads, states = critic.fit, [], []
@@ -36,6 +47,20 @@ def test_a_critic_in_its_own_thread_changes_no_number(monkeypatch, rule):
         states.append(newest(train("Pendulum-v1", update=rule, steps=640).run_dir).state.tensors)
         assert (threads[-1] is threading.current_thread()) == bool(least)
     torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("rule", ["clip", "adam", "trpo"])
+@pytest.mark.parametrize("std", ["trainable", "state-dependent"])
+def test_a_bonus_that_nothing_opposes_raises_the_std_to_its_limit_and_no_further(rule, std):
+    def last_std(limit):
+        bonus = {"entropy_bonus": 0.1, "bonus_std_limit": limit, "search_for_reward": False}
+        settings = {"learner.schedule": "constant", "policy.std": std, "policy.initial_std": 0.5}
+        settings |= {f"learner.{name}": value for name, value in bonus.items()}
+        lr = 0.02 if std == "trainable" else 0.002
+        result = train(Indifferent, update=rule, lr=lr, steps=64 * 60, **settings)
+        return metrics(result.run_dir)[-1]["policy/std"]
+
+    assert 0.75 < last_std(0.8) < 1.1 < last_std(math.inf)
 
 
 def test_a_time_limit_is_no_ending():

@@ -59,7 +59,8 @@ def test_what_is_given_stays_and_the_rest_follows_it():
     config = resolved(spaces, policy={"hidden": [256]}, sampling={"fresh_steps": 8192})
     assert (config.policy.hidden, config.lr, config.learner.critic_lr) == ([256], 5e-4, 1e-3)
     assert (config.learner.minibatch, config.sampling.grow_batch) == (2048, False)
-    assert resolved(spaces, learner={"entropy_bonus": 0.0}).learner.early_entropy_bonus == 0
+    own_bonus = resolved(spaces, learner={"entropy_bonus": 0.0}).learner
+    assert (own_bonus.early_entropy_bonus, own_bonus.bonus_std_limit) == (0, float("inf"))
     assert resolved(spaces, learner={"passes": 3}).learner.max_reuse == 1
     assert resolved(spaces, learner={"passes": 3, "max_reuse": 2}).learner.max_reuse == 2
 

@@ -112,7 +112,7 @@ def _objective(update: Update, output: Tensor) -> Tensor:
     scored, settings, actor = update.scored, update.config.learner, update.actor
     log_q = actor.distribution.log_prob(output, scored.steps.action) - scored.log_prob
     by_step = scored.coefficient * bounded_ratio(log_q, scored.advantage, _headroom(update))
-    by_step += update.entropy_bonus * actor.distribution.entropy(output)
+    by_step += update.entropy_bonus * actor.distribution.rewarded_entropy(output)
     by_step -= settings.mean_penalty * output[:, : actor.continuous].square().sum(1)
     if update.extra_loss:
         return by_step.mean() - update.extra_loss.value(scored, ALL_ROWS, scored.steps.sequences)
