@@ -68,6 +68,11 @@ class Benchmark:
         rows = [[*case, *cells(each, "return")] for case, each in zip(LONG, runs, strict=True)]
         print_table(["Task", "Steps", "Return", "By seed"], rows)
 
+    def longest(self) -> None:
+        [runs] = self._runs([("Humanoid-v5", ["--steps=10M"])], seeds=[1])
+        row = ["Humanoid-v5", "10M", *cells(runs, "return")]
+        print_table(["Task", "Steps", "Return", "By seed"], [row])
+
     def workers(self) -> None:
         cases = [(env, count) for env in LOCOMOTION[:2] for count in (2, 16, 64)]
         jobs = [(env, ["--steps=500k", f"--workers={count}"]) for env, count in cases]
