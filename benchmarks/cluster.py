@@ -17,8 +17,9 @@ from pathlib import Path
 from statistics import fmean
 
 import psutil
+from measuring import DIST_PG
+from tables import print_table
 
-DIST_PG = [sys.executable, "-m", "dist_pg"]
 SLEEPING = ["sleeping:Sleeping-v0", "--steps=1G", "--set=sampling.envs_per_worker=2"]
 HERE = Path(__file__).resolve().parent
 
@@ -66,7 +67,7 @@ def training(*arguments: str) -> Iterator[Run]:
 
 
 def scaling() -> None:
-    print(f"| Sleep, ms | Workers | Fresh steps | Steps/s | Of linear | Lag |\n{'|---' * 6}|")
+    rows = []
     for milliseconds in (25, 10):
         alone = None
         for workers in (1, 32):
@@ -80,8 +81,10 @@ def scaling() -> None:
                 time.sleep(4)
                 speed, lag = run.steady(20)
             alone = alone or speed
-            figures = f"{speed:,.0f} | {speed / alone / workers:.0%} | {lag:.1f}"
-            print(f"| {milliseconds} | {workers} | {64 * workers} | {figures} |")
+            figures = f"{speed:,.0f}", f"{speed / alone / workers:.0%}", f"{lag:.1f}"
+            rows.append([milliseconds, workers, 64 * workers, *figures])
+    header = ["Sleep, ms", "Workers", "Fresh steps", "Steps/s", "Of linear", "Lag"]
+    print_table("cluster scaling", header, rows)
 
 
 def resize() -> None:
@@ -97,7 +100,7 @@ def resize() -> None:
 
 
 def kills() -> None:
-    print("| Seed | Return, left alone | Return, with kills | Restarts |\n|---|---|---|---|")
+    rows = []
     for seed in (1, 2, 3):
         results = []
         for killing in (False, True):
@@ -110,9 +113,10 @@ def kills() -> None:
                     if killing:
                         _kill_a_worker(run.process.pid, chooser)
                 results.append(json.load(run.process.stdout))
-        calm, stormy = results
-        returns = f"{calm['return_mean']:,.0f} | {stormy['return_mean']:,.0f}"
-        print(f"| {seed} | {returns} | {stormy['worker_restarts']} |")
+        returns = [f"{result['return_mean']:,.0f}" for result in results]
+        rows.append([seed, *returns, results[1]["worker_restarts"]])
+    header = ["Seed", "Return, left alone", "Return, with kills", "Restarts"]
+    print_table("cluster kills", header, rows)
 
 
 def _kill_a_worker(driver: int, chooser: random.Random) -> None:
@@ -189,9 +193,14 @@ def costs() -> None:
     update = milliseconds(
         lambda: learner.update([dataclasses.replace(b, version=learner.version) for b in fresh]), 30
     )
-    print(f"request and receive a batch: {receive:.2f} ms\nlay a batch out: {lay_out:.3f} ms")
-    print(f"publish a snapshot: {broadcast:.2f} ms\npoll 1,000 workers: {poll:.1f} ms")
-    print(f"learn from a batch: {update / len(fresh):.1f} ms")
+    rows = [
+        ["Request and receive a batch", f"{receive:.2f}"],
+        ["Lay it out for the replay", f"{lay_out:.2f}"],
+        ["Learn from it on one core", f"{update / len(fresh):.1f}"],
+        ["Publish a snapshot, once an update", f"{broadcast:.2f}"],
+        ["Poll 1,000 workers", f"{poll:.1f}"],
+    ]
+    print_table("cluster costs", ["Work", "ms"], rows)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import time
 from statistics import median
 
 import torch
+from tables import print_table
 from threadpoolctl import threadpool_limits
 from torch import nn
 
@@ -135,8 +136,6 @@ if __name__ == "__main__":
         cases.append({"policy.hidden": [512, 256, 128], "sampling.fresh_steps": 131_072})
     columns = ["Widths", "Fresh steps", "Minibatch", "Samples/s", "Of the loop's cost"]
     columns += ["Of the bare rate", "Speed-up from idle cores"]
-    print("|", " | ".join(columns), "|")
-    print("|---" * len(columns) + "|")
-    for case in cases:
-        given = case | {"device": arguments.device} | presets.parse_assignments(arguments.set)
-        print("|", " | ".join(measure(given, arguments.rounds)), "|")
+    given = {"device": arguments.device} | presets.parse_assignments(arguments.set)
+    rows = [measure(case | given, arguments.rounds) for case in cases]
+    print_table(f"learner {arguments.device}", columns, rows)

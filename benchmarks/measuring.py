@@ -74,11 +74,6 @@ class Results:
         print({name: run[name] for name in run if name != "curve"}, file=sys.stderr)
 
 
-def print_table(header: list[str], rows: list[list[object]]) -> None:
-    lines = [f"| {' | '.join(map(str, cells))} |" for cells in (header, *rows)]
-    print(lines[0], "|---" * len(header) + "|", *lines[1:], "", sep="\n")
-
-
 def _rows(folder: Path, started: float) -> list[dict]:
     path = folder / "run/metrics.jsonl"
     whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []

@@ -7,15 +7,16 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
 
+import contenders
 import envpool
 import numpy as np
 from matplotlib.figure import Figure
-from measuring import DIST_PG, Results, curve, print_table, watch
-from peers import SCRIPTS, install
+from measuring import DIST_PG, Results, curve, watch
+from tables import PAGE, print_table
 
 from dist_pg.targets import resolve
 
-DOCS = Path(__file__).resolve().parent.parent / "docs"
+DOCS = PAGE.parent
 GO1, PONG, SPREAD = "Go1JoystickFlatTerrain-v1", "Pong-v5", "mpe2.simple_spread_v4:parallel_env"
 QUIET = ["--tracking-uri=none", "--set=run.log_model=false", "--set=evaluation.episodes=0"]
 UNAIDED = """
@@ -32,7 +33,8 @@ class Benchmark:
         self._options, self._results = options, Results(options.results)
 
     def envpool(self) -> None:
-        self._compare({name: [name] for name in ("HalfCheetah-v5", "envpool:HalfCheetah-v5")})
+        names = ("HalfCheetah-v5", "envpool:HalfCheetah-v5")
+        self._compare("envpool", {name: [name] for name in names})
 
     def critic(self) -> None:
         """The robot of docs/own-robot.md, with and without the truth for its critic."""
@@ -44,19 +46,19 @@ class Benchmark:
             settings = {"env": f"go1:{name}", "steps": 300_000, "workers": 0, "policy": policy}
             settings["env_kwargs"] = {"xml_file": str(model)}
             (folder / f"{name}.json").write_text(json.dumps(settings))
-        self._compare({name: [str(folder / f"{name}.json")] for name in cases})
+        self._compare("critic", {name: [str(folder / f"{name}.json")] for name in cases})
 
     def go1(self) -> None:
         until = after(self._options.minutes or 30)
         runs = {
             "dist_pg": self._run("go1", 1, ours(f"envpool:{GO1}"), until),
-            "RSL-RL": self._run("go1 RSL-RL", 1, self._peer("go1_with_rsl_rl.py", GO1), until),
+            "RSL-RL": self._run("go1 RSL-RL", 1, self._peer("rsl-rl", GO1), until),
         }
-        draw(runs, "go1.png", level=("standing still", standing_still()))
+        draw(runs, "go1", level=("standing still", standing_still()))
 
     def pong(self) -> None:
         run = self._run("pong", 1, ours(f"envpool:{PONG}"), after(self._options.minutes or 90))
-        draw({"dist_pg": run}, "pong.png")
+        draw({"dist_pg": run}, "pong")
 
     def pong_speed(self) -> None:
         config, until = resolve(f"envpool:{PONG}", {})[0], after(self._options.minutes or 1)
@@ -69,38 +71,39 @@ class Benchmark:
         }
         commands = {
             "dist_pg": ours(f"envpool:{PONG}", "--set=learner.max_reuse=1"),
-            "Stable-Baselines3": self._peer("pong_with_sb3.py", PONG, recipe=recipe),
+            "Stable-Baselines3": self._peer("sb3-pong", PONG, recipe=recipe),
         }
         runs = {n: self._run(f"pong speed {n}", 1, each, until) for n, each in commands.items()}
         rows = [
             [n, f"{r['steps_per_s']:,.0f}", f"{r['peak_megabytes']:,.0f}"] for n, r in runs.items()
         ]
-        print_table(["Trainer", "Steps/s", "Peak MB"], rows)
+        print_table("other_tasks pong_speed", ["Trainer", "Steps/s", "Peak MB"], rows)
 
     def spread(self) -> None:
         """How soon dist_pg has the return that RLlib has at the end of its time."""
         minutes, rows = self._options.minutes or 5, []
         for seed in self._options.seeds:
-            command = self._peer("spread_with_rllib.py", SPREAD, seed)
+            command = self._peer("rllib-spread", SPREAD, seed)
             peer = self._run("spread RLlib", seed, command, after(minutes))
             command = ours(SPREAD, "--set=policy.critic_only=state", seed=seed)
             own = self._run("spread", seed, command, after(minutes))
             goal = smoothed(peer["curve"])[-1][1]
             arrival = next((f"{at:.0f}" for at, y in smoothed(own["curve"]) if y >= goal), "never")
             rows.append([seed, f"{goal:.1f}", f"{peer['curve'][-1][0]:.0f}", arrival])
-        print_table(["Seed", "RLlib's return", "Its seconds", "dist_pg's seconds"], rows)
+        header = ["Seed", "RLlib's return", "Its seconds", "dist_pg's seconds"]
+        print_table("other_tasks spread", header, rows)
 
-    def _compare(self, cases: dict[str, list[str]]) -> None:
+    def _compare(self, part: str, cases: dict[str, list[str]]) -> None:
         rows = []
         for name, arguments in cases.items():
             runs = [self._run(name, s, ours(*arguments, seed=s)) for s in self._options.seeds]
             returns = [run["curve"][-1][2] for run in runs]
             rows.append([name, f"{fmean(returns):,.0f}", " / ".join(f"{r:,.0f}" for r in returns)])
-        print_table(["Task", "Return", "By seed"], rows)
+        print_table(f"other_tasks {part}", ["Task", "Return", "By seed"], rows)
 
-    def _peer(self, script: str, env: str, seed: int = 1, recipe: dict | None = None) -> list:
-        job = json.dumps({"env": env, "seed": seed, "recipe": recipe})
-        return [self._options.python or install(Path("build/peers")), SCRIPTS / script, job]
+    def _peer(self, name: str, env: str, seed: int = 1, recipe: dict | None = None) -> list:
+        python = self._options.python or contenders.install()
+        return contenders.command(python, name, env, seed, recipe)
 
     def _run(self, name: str, seed: int, command: list, until: Until | None = None) -> dict:
         if not self._results.find(name=name, seed=seed):
@@ -147,8 +150,8 @@ def draw(runs: dict[str, dict], name: str, level: tuple[str, float] | None = Non
         axes.axhline(level[1], color="gray", linestyle=":", label=f"{level[0]}: {level[1]:.1f}")
     axes.set(xlabel="Minutes from the command's start", ylabel="Return", xlim=0)
     axes.legend()
-    figure.savefig(DOCS / name, dpi=110)
-    print_table(["Trainer", "Steps", "Return", "Peak MB"], rows)
+    figure.savefig(DOCS / f"{name}.png", dpi=110)
+    print_table(f"other_tasks {name}", ["Trainer", "Steps", "Return", "Peak MB"], rows)
 
 
 if __name__ == "__main__":

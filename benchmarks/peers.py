@@ -1,49 +1,60 @@
-"""dist_pg beside RLlib, Stable-Baselines3 and rl_games, in turn on the same cores.
+"""dist_pg beside other trainers, in turn on the same cores.
 
-`speed` gives all the same networks, environments, batch, minibatch and passes. `race` times each
-from its command's start to a fixed return. The peers go into an environment of their own.
+`speed` gives all the same networks, environments, batch, minibatch and passes. A race times each
+from its command's start to a fixed return.
 """
 
 import argparse
-import json
 import math
-import subprocess
-import venv
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from measuring import DIST_PG, Results, curve, print_table, watch
+import contenders
+from matplotlib.figure import Figure
+from measuring import DIST_PG, Results, curve, watch
+from tables import PAGE, print_table
 
-from dist_pg import presets
+from dist_pg.targets import resolve
 
-SCRIPTS = Path(__file__).resolve().parent / "contenders"
-PEERS = {
-    "rl_games": ["with_rl_games.py"],
-    "sb3": ["with_sb3.py"],
-    "rllib-ppo": ["with_rllib.py", "ppo"],
-    "rllib-appo": ["with_rllib.py", "appo"],
-}
+TUNED = ["rl_games", "sb3", "sample-factory"]  # These publish settings for each task,
+RLLIB = ["rllib-ppo", "rllib-appo"]  # and these for HalfCheetah.
+PEERS = [*TUNED, "rsl-rl", "unilab", *RLLIB]
 SPEED_TASKS = ["HalfCheetah-v5", "Ant-v5", "Humanoid-v5"]
 # Close to rl_games' own choices, which suit a CPU.
 SAME_WORK = {"envs": 64, "fresh_steps": 4096, "minibatch": 1024, "passes": 5, "hidden": [64, 64]}
-GOALS = {"HalfCheetah-v5": 4000, "Walker2d-v5": 3000}
-START_SECONDS = 300  # a trainer that needs longer has hung
+START_SECONDS = 300  # A trainer that needs longer has hung.
+LOST_BY = 3  # A peer is cut off at this multiple of dist_pg's time.
 
 
-def install(folder: Path) -> Path:
-    python = folder.resolve() / "bin/python"
-    if not python.exists():
-        venv.create(folder, with_pip=True)
-    pip = [python, "-m", "pip", "install", "--quiet", "-r", SCRIPTS / "requirements.txt"]
-    subprocess.run(pip, check=True)
-    return python
+@dataclass(eq=False)
+class Race:
+    env: str
+    goal: int
+    budget: str
+    rivals: list[str]
+
+    def __str__(self) -> str:
+        return f"{self.env} to {self.goal:,}"
+
+
+def published(*names: str) -> list[str]:
+    return [f"{name}:published" for name in names]
+
+
+RACES = {
+    "cheetah": Race("HalfCheetah-v5", 4000, "1M", [*PEERS, *published(*TUNED, *RLLIB)]),
+    "walker": Race("Walker2d-v5", 3000, "1M", [*PEERS, *published(*TUNED)]),
+    "humanoid": Race("Humanoid-v5", 5000, "3M", published("rl_games")),
+    "sac": Race("HalfCheetah-v5", 8000, "5M", published("sbx-sac")),
+}
 
 
 def recipe(env: str, **changes: object) -> dict:
-    """dist_pg's preset, as a synchronous PPO can use it: the replay becomes one batch."""
-    config = presets.resolve(env, {"version": 1})
+    """dist_pg's defaults, as a synchronous PPO can use them: the replay becomes one batch."""
+    config = resolve(env, {})[0]
     return {
-        "envs": 32,
+        "envs": config.sampling.envs,
         "steps": 2 * config.steps,
         "fresh_steps": config.sampling.fresh_steps * config.learner.window,
         "minibatch": config.learner.minibatch,
@@ -56,37 +67,24 @@ def recipe(env: str, **changes: object) -> dict:
     } | changes
 
 
-def command(python: Path, contender: str, env: str, seed: int, *, same_work: bool) -> list:
-    if contender == "dist_pg":
-        settings = {
-            "sampling.envs_per_worker": SAME_WORK["envs"] // 2,
-            "sampling.fresh_steps": SAME_WORK["fresh_steps"],
-            "learner.minibatch": SAME_WORK["minibatch"],
-            "learner.passes": SAME_WORK["passes"],
-            "learner.critic_passes": SAME_WORK["passes"],
-            "policy.hidden": SAME_WORK["hidden"],
-            "steps": 10**7,
-        }
-        flags = [f"--set={name}={value}" for name, value in settings.items() if same_work]
-        return [
-            *DIST_PG,
-            "train",
-            env,
-            "--seed",
-            str(seed),
-            "--out",
-            "run",
-            "--set=version=1",
-            *flags,
-        ]
-    name, _, published = contender.partition(":")
-    settings = None if published else recipe(env, **SAME_WORK if same_work else {})
-    script, *method = PEERS[name]
-    job = json.dumps({"env": env, "seed": seed, "recipe": settings})
-    return [python, SCRIPTS / script, job, *method]
+def ours(env: str, seed: int, *options: str) -> list[str]:
+    return [*DIST_PG, "train", env, f"--seed={seed}", "--out=run", *options]
 
 
-def measure_speed(python: Path, contender: str, env: str, seed: int, seconds: float) -> dict:
+def ours_at_the_same_work(env: str, seed: int) -> list[str]:
+    settings = {
+        "sampling.envs": SAME_WORK["envs"],
+        "sampling.fresh_steps": SAME_WORK["fresh_steps"],
+        "learner.minibatch": SAME_WORK["minibatch"],
+        "learner.passes": SAME_WORK["passes"],
+        "learner.critic_passes": SAME_WORK["passes"],
+        "policy.hidden": SAME_WORK["hidden"],
+        "steps": 10**7,
+    }
+    return ours(env, seed, *(f"--set={name}={value}" for name, value in settings.items()))
+
+
+def measure_speed(command: list, seconds: float) -> dict:
     """Counted from the second report with any steps, so start-up and warm-up are left out."""
 
     def steady(rows: list[dict]) -> list[dict]:
@@ -94,107 +92,138 @@ def measure_speed(python: Path, contender: str, env: str, seed: int, seconds: fl
 
     def long_enough(rows: list[dict], elapsed: float) -> bool:
         if elapsed > seconds + START_SECONDS:
-            raise TimeoutError(f"{contender} reported too little on {env} in {elapsed:.0f} s.")
+            raise TimeoutError(f"{command} reported too little in {elapsed:.0f} s.")
         return bool(rows := steady(rows)) and rows[-1]["time"] - rows[0]["time"] >= seconds
 
-    run = watch(command(python, contender, env, seed, same_work=True), long_enough)
+    run = watch(command, long_enough)
     first, *_, last = steady(run.pop("rows"))
     return run | {"steps_per_s": (last["step"] - first["step"]) / (last["time"] - first["time"])}
 
 
-def measure_race(python: Path, contender: str, env: str, seed: int, seconds: float) -> dict:
+def measure_race(command: list, goal: int, limit: float) -> dict:
     def arrival(rows: list[dict]) -> dict | None:
-        return next((row for row in rows if row.get("episode/return", 0) >= GOALS[env]), None)
+        return next((row for row in rows if row.get("episode/return", 0) >= goal), None)
 
-    run = watch(
-        command(python, contender, env, seed, same_work=False),
-        lambda rows, elapsed: elapsed > seconds or bool(arrival(rows)),
-    )
-    rows = [row for row in run.pop("rows") if row["time"] <= seconds]
+    run = watch(command, lambda rows, elapsed: elapsed > limit or bool(arrival(rows)))
+    rows = [row for row in run.pop("rows") if row["time"] <= limit]
     arrived = arrival(rows)
     rows = rows[: rows.index(arrived) + 1] if arrived else rows
-    return run | {"seconds": arrived and arrived["time"], "limit": seconds, "curve": curve(rows)}
+    return run | {"arrival": arrived and arrived["time"], "curve": curve(rows)}
 
 
-def show_speed(results: Results, tasks: list[str], contenders: list[str]) -> None:
-    rows = []
-    for env in tasks:
-        runs = {name: results.find(kind="speed", env=env, contender=name) for name in contenders}
-        speeds = {name: median(run["steps_per_s"] for run in runs[name]) for name in runs}
-        for name, speed in speeds.items():
-            peak = max(run["peak_megabytes"] for run in runs[name])
-            ratio = speeds.get("dist_pg", math.nan) / speed
-            rows.append([env, name, f"{speed:,.0f}", f"{ratio:.1f}", f"{peak:,.0f}"])
-    print_table(["Task", "Trainer", "Steps/s", "dist_pg's multiple", "Peak MB"], rows)
+class Benchmark:
+    def __init__(self, results: Results, python: Path, seeds: list[int]) -> None:
+        self._results, self._python, self._seeds = results, python, seeds
+
+    def speed(self, seconds: float) -> None:
+        for seed in self._seeds:
+            for env in SPEED_TASKS:
+                work = recipe(env, **SAME_WORK)
+                commands = {"dist_pg": ours_at_the_same_work(env, seed)} | {
+                    name: contenders.command(self._python, name, env, seed, work) for name in PEERS
+                }
+                for name, command in commands.items():
+                    key = {"part": "speed", "env": env, "contender": name, "seed": seed}
+                    if not self._results.find(**key):
+                        self._results.add(key | measure_speed(command, seconds))
+        rows = [self._speed_row(name) for name in ("dist_pg", *PEERS)]
+        print_table("peers speed", ["Trainer", *SPEED_TASKS, "Peak MB"], rows)
+
+    def race(self, part: str, rivals: list[str] | None) -> None:
+        race = RACES[part]
+        for name in ("dist_pg", *(each for each in race.rivals if each in (rivals or race.rivals))):
+            for seed in self._seeds:
+                key = {"part": part, "env": race.env, "contender": name, "seed": seed}
+                if self._results.find(**key):
+                    continue
+                if name == "dist_pg":
+                    command, limit = ours(race.env, seed, f"--steps={race.budget}"), math.inf
+                else:
+                    peer = name.removesuffix(":published")
+                    settings = recipe(race.env) if peer == name else None
+                    command = contenders.command(self._python, peer, race.env, seed, settings)
+                    limit = self._limit(part)
+                self._results.add(key | measure_race(command, race.goal, limit))
+
+    def show_races(self) -> None:
+        """Every race that has results, of this call or an earlier one."""
+        parts = [part for part in RACES if self._results.find(part=part)]
+        rows = [
+            [RACES[part], name, *race_cells(runs)]
+            for part in parts
+            for name, runs in self._runs_by_contender(part).items()
+        ]
+        print_table("peers races", ["Race", "Trainer", "Median, s", "By seed", "Peak MB"], rows)
+        draw({RACES[part]: self._runs_by_contender(part) for part in parts})
+
+    def _runs_by_contender(self, part: str) -> dict[str, list[dict]]:
+        names = ("dist_pg", *RACES[part].rivals)
+        return {n: runs for n in names if (runs := self._results.find(part=part, contender=n))}
+
+    def _limit(self, part: str) -> float:
+        """A run of dist_pg's that never arrived counts with the time of its whole budget."""
+        runs = self._results.find(part=part, contender="dist_pg")
+        return LOST_BY * median(run["arrival"] or run["seconds"] for run in runs)
+
+    def _speed_row(self, name: str) -> list[str]:
+        def speed(env: str, contender: str) -> float:
+            runs = self._results.find(part="speed", env=env, contender=contender)
+            return median(run["steps_per_s"] for run in runs)
+
+        def cell(env: str) -> str:
+            multiple = f" ({speed(env, 'dist_pg') / speed(env, name):.1f})"
+            return f"{speed(env, name):,.0f}" + ("" if name == "dist_pg" else multiple)
+
+        runs = self._results.find(part="speed", contender=name)
+        return [name, *map(cell, SPEED_TASKS), peak_megabytes(runs)]
 
 
-def show_race(results: Results, tasks: list[str], contenders: list[str]) -> None:
+def peak_megabytes(runs: list[dict]) -> str:
+    return f"{max(run['peak_megabytes'] for run in runs):,.0f}"
+
+
+def race_cells(runs: list[dict]) -> list[str]:
     def outcome(run: dict) -> str:
-        if run["seconds"]:
-            return f"{run['seconds']:.0f}"
-        best = max((point[2] for point in run["curve"]), default=None)
-        return f"over {run['limit']:.0f}" + ("" if best is None else f" ({best:,.0f})")
+        if run["arrival"]:
+            return f"{run['arrival']:.0f}"
+        return f"({max(point[2] for point in run['curve']):,.0f})" if run["curve"] else "(none)"
 
-    rows = []
-    for env in tasks:
-        for name in contenders:
-            if runs := results.find(kind="race", env=env, contender=name):
-                middle = median(run["seconds"] or math.inf for run in runs)
-                each = "; ".join(f"{run['seed']}: {outcome(run)}" for run in runs)
-                peak = max(run["peak_megabytes"] for run in runs)
-                shown = f"{middle:.0f}" if middle < math.inf else "none"
-                rows.append([f"{env} to {GOALS[env]:,}", name, shown, each, f"{peak:,.0f}"])
-    print_table(["Goal", "Trainer", "Median, s", "By seed (best return)", "Peak MB"], rows)
+    middle = median(run["arrival"] or math.inf for run in runs)
+    shown = f"{middle:.0f}" if middle < math.inf else "not reached"
+    return [shown, " / ".join(map(outcome, runs)), peak_megabytes(runs)]
 
 
-def plot_race(results: Results, tasks: list[str], contenders: list[str], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure, lines = Figure(figsize=(4.5 * len(tasks) + 1.5, 3.2), layout="constrained"), {}
-    for axes, env in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True):
-        for index, name in enumerate(contenders):
-            for run in results.find(kind="race", env=env, contender=name):
-                if run["curve"]:
-                    seconds, _, returns = zip(*run["curve"], strict=True)
-                    [lines[name]] = axes.plot(seconds, returns, color=f"C{index}", linewidth=1.2)
-        axes.axhline(GOALS[env], color="black", linestyle=":", linewidth=1)
-        axes.set(title=env, xlabel="seconds from the command's start", xlim=(0, None))
-        axes.set_ylabel("return, last 32 episodes")
-        axes.grid(alpha=0.3)
+def draw(races: dict[Race, dict[str, list[dict]]]) -> None:
+    figure, lines = Figure(figsize=(3 * len(races) + 1.5, 3), layout="constrained"), {}
+    names = list(dict.fromkeys(name for runs in races.values() for name in runs))
+    panels = figure.subplots(1, len(races), squeeze=False)[0]
+    for axes, (race, by_contender) in zip(panels, races.items(), strict=True):
+        for name, runs in by_contender.items():
+            for run in (run for run in runs if run["curve"]):
+                seconds, _, returns = zip(*run["curve"], strict=True)
+                [lines[name]] = axes.plot(seconds, returns, f"C{names.index(name)}", linewidth=1.2)
+        axes.axhline(race.goal, color="black", linestyle=":", linewidth=1)
+        axes.set(title=str(race), xlabel="Seconds from the command's start", xlim=0)
+    panels[0].set_ylabel("Return")
     figure.legend(lines.values(), lines.keys(), loc="outside right center")
-    figure.savefig(path, dpi=90)
+    figure.savefig(PAGE.with_name("race.png"), dpi=90)
 
 
 if __name__ == "__main__":
-    published = [f"{name}:published" for name in PEERS]
-    everyone = ["dist_pg", *PEERS, *published]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kinds", nargs="+", choices=["speed", "race"], default=["speed", "race"])
-    parser.add_argument("--tasks", nargs="+", choices=sorted({*SPEED_TASKS, *GOALS}))
-    parser.add_argument("--contenders", nargs="+", choices=everyone, default=everyone)
-    parser.add_argument("--seeds", type=int, nargs="*", default=[1, 2, 3])
+    parser.add_argument("parts", nargs="+", choices=["speed", *RACES])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--rivals", nargs="+", help="race only these")
     parser.add_argument("--speed-seconds", type=float, default=20)
-    parser.add_argument("--race-seconds", type=float, default=300)
-    parser.add_argument("--folder", type=Path, default="build/peers", help="for results and peers")
+    parser.add_argument("--python", help="one that has the peers; by default they are installed")
+    parser.add_argument("--results", type=Path, default="build/peers.jsonl")
     arguments = parser.parse_args()
-    results = Results(arguments.folder / "results.jsonl")
-    python = install(arguments.folder / "venv")
-
-    for kind in arguments.kinds:
-        is_race = kind == "race"
-        known = GOALS if is_race else SPEED_TASKS
-        tasks = [env for env in known if env in (arguments.tasks or known)]
-        contenders = [name for name in arguments.contenders if is_race or name not in published]
-        measure = measure_race if is_race else measure_speed
-        seconds = arguments.race_seconds if is_race else arguments.speed_seconds
-        for seed in arguments.seeds:
-            for key in (
-                {"env": e, "contender": c, "seed": seed} for e in tasks for c in contenders
-            ):
-                if not results.find(kind=kind, **key):
-                    results.add({"kind": kind, **key, **measure(python, **key, seconds=seconds)})
-        if is_race:
-            show_race(results, tasks, contenders)
-            plot_race(results, tasks, contenders, arguments.folder / "race.png")
+    python = arguments.python or contenders.install()
+    benchmark = Benchmark(Results(arguments.results), python, arguments.seeds)
+    for part in arguments.parts:
+        if part == "speed":
+            benchmark.speed(arguments.speed_seconds)
         else:
-            show_speed(results, tasks, contenders)
+            benchmark.race(part, arguments.rivals)
+    if set(arguments.parts) & set(RACES):
+        benchmark.show_races()

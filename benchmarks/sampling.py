@@ -12,6 +12,7 @@ from statistics import median
 
 import mujoco
 from mujoco.batch import Batch
+from tables import print_table
 from threadpoolctl import threadpool_limits
 
 from dist_pg.envs.batched import BY_ENTRY_POINT
@@ -62,8 +63,9 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
     threadpool_limits(1)
-    print("| Task | Worker, steps/s | Of bare stepping | Of bare stepping with its savings |")
-    print("|---|---|---|---|")
+    rows = []
     for name in arguments.tasks:
         speed, of_stock, of_lean = measure(name, arguments.rounds)
-        print(f"| {name} | {speed:,.0f} | {of_stock:.0%} | {of_lean:.0%} |", flush=True)
+        rows.append([name, f"{speed:,.0f}", f"{of_stock:.0%}", f"{of_lean:.0%}"])
+    header = ["Task", "Worker, steps/s", "Of bare stepping", "Of bare stepping with its savings"]
+    print_table("sampling", header, rows)

@@ -7,7 +7,8 @@ from pathlib import Path
 from statistics import fmean, median
 
 from matplotlib.figure import Figure
-from measuring import DIST_PG, Results, curve, print_table, watch
+from measuring import DIST_PG, Results, curve, watch
+from tables import PAGE, print_table
 
 HERE = Path(__file__).resolve().parent
 LOCOMOTION = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
@@ -22,6 +23,7 @@ SMALL = [
     ("Swimmer-v5", "1M"),
 ]
 GOAL = 4000
+RETURNS = ["Task", "Steps", "Return", "By seed"]
 QUIET = ["--tracking-uri=none", "--set=run.log_model=false", "--set=evaluation.every=1e9"]
 IN_PROCESS = ["--workers=0", "--set=lag=1"]
 
@@ -54,31 +56,32 @@ class Benchmark:
     def defaults(self) -> None:
         """The prefix `gymnasium:` finds the same task, without its preset."""
         cases = [(env, steps) for steps in ("250k", "1M") for env in LOCOMOTION]
-        runs = self._runs([(f"gymnasium:{env}", [f"--steps={n}", *IN_PROCESS]) for env, n in cases])
-        rows = [[*case, *cells(each, "return")] for case, each in zip(cases, runs, strict=True)]
-        print_table(["Task", "Steps", "Return", "By seed"], rows)
+        plain = [(f"gymnasium:{env}", [f"--steps={n}", *IN_PROCESS]) for env, n in cases]
+        tuned = [(env, [f"--steps={n}", *IN_PROCESS, "--set=version=1"]) for env, n in cases]
+        rows = []
+        for case, runs, presets in zip(cases, self._runs(plain), self._runs(tuned), strict=True):
+            own, preset = (fmean(run["return"] for run in each) for each in (runs, presets))
+            rows.append([*case, *cells(runs, "return"), f"{preset:,.0f}", f"{own / preset:.0%}"])
+        print_table("scaling defaults", [*RETURNS, "Tuned preset", "Share"], rows)
 
     def small(self) -> None:
         runs = self._runs([(env, [f"--steps={steps}", *IN_PROCESS]) for env, steps in SMALL])
         rows = [[*case, *cells(each, "return", 1)] for case, each in zip(SMALL, runs, strict=True)]
-        print_table(["Task", "Steps", "Return", "By seed"], rows)
+        print_table("scaling small", RETURNS, rows)
 
     def long(self) -> None:
         runs = self._runs([(env, [f"--steps={steps}"]) for env, steps in LONG])
         rows = [[*case, *cells(each, "return")] for case, each in zip(LONG, runs, strict=True)]
-        print_table(["Task", "Steps", "Return", "By seed"], rows)
-
-    def longest(self) -> None:
-        [runs] = self._runs([("Humanoid-v5", ["--steps=10M"])], seeds=[1])
-        row = ["Humanoid-v5", "10M", *cells(runs, "return")]
-        print_table(["Task", "Steps", "Return", "By seed"], [row])
+        [longest] = self._runs([("Humanoid-v5", ["--steps=10M"])], seeds=[1])
+        rows.append(["Humanoid-v5", "10M", *cells(longest, "return")])
+        print_table("scaling long", RETURNS, rows)
 
     def workers(self) -> None:
         cases = [(env, count) for env in LOCOMOTION[:2] for count in (2, 16, 64)]
         jobs = [(env, ["--steps=500k", f"--workers={count}"]) for env, count in cases]
         runs = self._runs(jobs, seeds=[1, 2, 3, 4])
         rows = [[*case, *cells(each, "evaluation")] for case, each in zip(cases, runs, strict=True)]
-        print_table(["Task", "Workers", "Evaluation", "By seed"], rows)
+        print_table("scaling workers", ["Task", "Workers", "Evaluation", "By seed"], rows)
 
     def resumed(self) -> None:
         half_way, go_on = "--set=stop_at_return=2500", "--set=stop_at_return=null"
@@ -96,14 +99,14 @@ class Benchmark:
             [name, *cells(each, "first_evaluation"), *cells(each, "evaluation")]
             for name, each in zip(cases, runs, strict=True)
         ]
-        print_table(["Run", "Before", "By seed", "After", "By seed"], rows)
+        print_table("scaling resumed", ["Run", "Before", "By seed", "After", "By seed"], rows)
 
     def race(self) -> None:
         counts, figure = (2, 8, 32), Figure(figsize=(7, 3.6), layout="constrained")
         runs = self._runs([slow(count, "--set=learner.max_reuse=1") for count in counts])
         pairs = list(zip(counts, runs, strict=True))
         rows = [[count, *cells(each, "seconds"), *cells(each, "steps")] for count, each in pairs]
-        print_table(["Workers", "Seconds", "By seed", "Steps", "By seed"], rows)
+        print_table("scaling race", ["Workers", "Seconds", "By seed", "Steps", "By seed"], rows)
 
         axes = figure.subplots()
         for color, (count, each) in enumerate(pairs):
@@ -116,7 +119,7 @@ class Benchmark:
         axes.set(xlabel="Minutes from the command's start", ylabel="Return", xlim=0)
         axes.set_title("HalfCheetah, slowed to 10 ms a step; one line for each seed")
         axes.legend(loc="lower right")
-        figure.savefig(HERE.parent / "docs/workers.png", dpi=110)
+        figure.savefig(PAGE.with_name("workers.png"), dpi=110)
 
     def reuse(self) -> None:
         runs = self._runs([slow(8, "--set=learner.max_reuse=1"), slow(8)])
@@ -124,7 +127,7 @@ class Benchmark:
             [name, *cells(each, "steps"), f"{fmean(run['passes'] for run in each):.1f}"]
             for name, each in zip(("Fixed", "Spare time"), runs, strict=True)
         ]
-        print_table(["Reuse", "Steps", "By seed", "Mean passes"], rows)
+        print_table("scaling reuse", ["Reuse", "Steps", "By seed", "Mean passes"], rows)
 
     def _runs(self, jobs: list[tuple], seeds: list[int] | None = None) -> list[list[dict]]:
         """Each job's runs. Only those that have no result yet are made."""

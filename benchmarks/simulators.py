@@ -15,7 +15,7 @@ import mujoco
 import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 from gymnasium.spaces import Box, Dict
-from measuring import print_table
+from tables import print_table
 from threadpoolctl import threadpool_limits
 
 from dist_pg.envs import backends
@@ -172,4 +172,4 @@ if __name__ == "__main__":
                 rates = [(ours(), theirs()) for _ in range(arguments.rounds)]
                 ratio = median(one / other for one, other in rates)
                 rows.append([name, f"{median(one for one, _ in rates):,.0f}", f"{ratio:.0%}"])
-    print_table(["Worker on", "Against", "Steps/s", "Ratio"], rows)
+    print_table("simulators", ["Worker on", "Against", "Steps/s", "Ratio"], rows)

@@ -18,8 +18,9 @@ from statistics import median
 
 import psutil
 import requests
-from measuring import DIST_PG, print_table
+from measuring import DIST_PG
 from ray.cluster_utils import Cluster
+from tables import print_table
 
 from dist_pg.caller_state import environment
 from dist_pg.distributed.embedded import sealed
@@ -232,7 +233,8 @@ if __name__ == "__main__":
             found = checks(soak, soak.finish(), mlflow.url, home)
         finally:
             mlflow.kill()
-    print_table(["Fault", "Times"], [[fault, soak.counts[fault]] for fault in WEIGHTS])
-    print_table(["At the end", "Found"], [[what, value] for what, value, _ in found])
+    rows = [[f"Fault: {fault}", soak.counts[fault]] for fault in WEIGHTS]
+    rows += [[what, value] for what, value, _ in found]
+    print_table("soak", ["", f"Seed {options.seed}"], rows)
     if failed := [what for what, _, holds in found if not holds]:
         sys.exit(f"Not as it must be: {'; '.join(failed)}.")

@@ -13,8 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean, stdev
 
-from measuring import DIST_PG, Results, curve, print_table, watch
+from measuring import DIST_PG, Results, curve, watch
 from scipy import stats
+from tables import print_table
 
 from dist_pg import presets
 
@@ -76,7 +77,7 @@ def show_search(results: Results, methods: list[str], tasks: list[str], steps: i
         return " / ".join(f"**{r:,.0f}**" if r == max(returns) else f"{r:,.0f}" for r in returns)
 
     rows = [[env, *(cell(env, method) for method in methods)] for env in tasks]
-    print_table([f"lr x {' / '.join(map(str, LR_FACTORS))}", *methods], rows)
+    print_table("staleness search", [f"lr x {' / '.join(map(str, LR_FACTORS))}", *methods], rows)
 
 
 def show_returns(returns: dict, tasks: list[str], lags: list[int], methods: list[str]) -> None:
@@ -84,6 +85,7 @@ def show_returns(returns: dict, tasks: list[str], lags: list[int], methods: list
         return f"**{interval(values)}**<br>{' / '.join(f'{value:,.0f}' for value in values)}"
 
     print_table(
+        "staleness returns",
         ["Task", "Lag", "In steps", *(f"`{name}`" for name in methods)],
         [
             [env, lag, f"{lag * FRESH_STEPS:,}", *(cell(returns[env, lag, m]) for m in methods)]
@@ -102,7 +104,7 @@ def show_leads(returns: dict, tasks: list[str], lags: list[int], methods: list[s
         return interval([mine - theirs for mine, theirs in itertools.chain(*pairs)])
 
     rows = [[env, *(lead(env, other) for other in others)] for env in tasks]
-    print_table([f"`{first}`'s lead, lags {lags}", *(f"over `{name}`" for name in others)], rows)
+    print_table("staleness leads", ["Task", *(f"Over `{name}`" for name in others)], rows)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@ import sys
 import time
 from statistics import median
 
-from measuring import DIST_PG, print_table, watch
+from measuring import DIST_PG, watch
+from tables import print_table
 
 COMMAND = [*DIST_PG, "train", "HalfCheetah-v5", "--steps=2048", "--out=run"]
 
@@ -26,13 +27,7 @@ if __name__ == "__main__":
     rounds = [one_round() for _ in range(parser.parse_args().rounds)]
     importing, first_update, whole, megabytes = map(median, zip(*rounds, strict=True))
     print_table(
+        "starting",
         ["Importing torch, s", "To the first update", "To the exit", "Peak MB"],
-        [
-            [
-                f"{importing:.2f}",
-                f"{first_update:.1f} times",
-                f"{whole:.1f} times",
-                f"{megabytes:,.0f}",
-            ]
-        ],
+        [[f"{importing:.2f}", f"{first_update:.1f}", f"{whole:.1f}", f"{megabytes:,.0f}"]],
     )

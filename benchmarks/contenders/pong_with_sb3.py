@@ -1,9 +1,9 @@
 """Stable-Baselines3's PPO on an EnvPool game, with the CNN and the work that dist_pg has there."""
 
-import envpool
 import numpy as np
 import torch
 from protocol import job, report
+from simulator import Simulator
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
@@ -11,19 +11,17 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from torch import nn
 
 
-class Pool(DummyVecEnv):
+class Envs(DummyVecEnv):
     def __init__(self, count: int) -> None:
-        self.pool = envpool.make_gymnasium(job.env, num_envs=count, num_threads=2, seed=job.seed)
-        VecEnv.__init__(self, count, self.pool.observation_space, self.pool.action_space)
+        self.simulator = Simulator(count)
+        VecEnv.__init__(self, count, self.simulator.observation_space, self.simulator.action_space)
 
     def reset(self) -> np.ndarray:
-        return self.pool.reset()[0]
+        return self.simulator.observation
 
     def step_wait(self) -> tuple:
-        observation, reward, terminated, truncated, _ = self.pool.step(self.actions)
-        if (done := terminated | truncated).any():
-            observation[done] = self.pool.reset(np.flatnonzero(done))[0]
-        return observation, reward, done, [{} for _ in done]
+        reward, terminated, truncated = self.simulator.step(self.actions)
+        return self.simulator.observation, reward, terminated | truncated, [{} for _ in reward]
 
     def get_attr(self, name: str, indices: object = None) -> list:
         return [None] * self.num_envs
@@ -54,7 +52,7 @@ class Reporter(BaseCallback):
 recipe = job.recipe
 PPO(
     "CnnPolicy",
-    Pool(recipe.envs),
+    Envs(recipe.envs),
     n_steps=recipe.fresh_steps // recipe.envs,
     n_epochs=recipe.passes,
     batch_size=recipe.minibatch,

@@ -1,4 +1,4 @@
-"""How `peers.py` and a peer's script talk: a job in, and rows like dist_pg's own metrics out."""
+"""How a benchmark and a peer's script talk: a job in, and rows like dist_pg's own metrics out."""
 
 import json
 import sys
