@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box, Space
 
 from dist_pg.errors import InputError
-from dist_pg.spaces.guesses import WIDEST_RANGE, Guesses
+from dist_pg.spaces.guesses import Guesses
 from dist_pg.spaces.leaves import Leaf, assemble, leaves_of, unstack
 
 
@@ -95,7 +95,7 @@ def _range(leaf: Leaf, guesses: Guesses) -> np.ndarray:
         counts, first = leaf.choices
         return np.array([first, first + counts - 1, first, np.ones_like(first)], np.float64)
     low, high = (np.ravel(bound).astype(np.float64) for bound in (leaf.space.low, leaf.space.high))
-    widest, unit = min(guesses.widest_action_range, WIDEST_RANGE), guesses.action_scale
+    widest, unit = guesses.widest_real_range, guesses.action_scale
     bounded = (low < high) & (high / 2 - low / 2 <= widest / 2)
     start = np.clip(0, low, high)
     bottom, top = np.where(bounded, low, start - unit), np.where(bounded, high, start + unit)

@@ -11,7 +11,7 @@ from dist_pg.spaces.guesses import SURELY_REAL_RANGE, WIDEST_RANGE
 
 def guesses_about(spaces: Spaces) -> Iterator[str]:
     guesses, width = spaces.guesses, spaces.actions.widths
-    is_real = width <= min(guesses.widest_action_range, WIDEST_RANGE)
+    is_real = width <= guesses.widest_real_range
     if (widest := width[is_real].max(initial=0)) > SURELY_REAL_RANGE:
         yield (
             f"An action's range, {widest:.3g} wide, is taken to be real. If it stands for no "

@@ -16,6 +16,10 @@ class Guesses:
     action_scale: float = 1.0
     images: Images = "auto"
 
+    @property
+    def widest_real_range(self) -> float:
+        return min(self.widest_action_range, WIDEST_RANGE)
+
 
 # For a checkpoint that names none.
 OF_FORMAT_1 = Guesses(widest_action_range=1e6, images="bounded")

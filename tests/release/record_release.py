@@ -29,12 +29,17 @@ NESTED = Spaces(
     Dict(v=Box(-9, 9, (2,)), gear=Discrete(3, start=1)),
     Tuple([MultiDiscrete([2, 3], start=[4, -1]), Box(0, 5, (2, 1))]),
 )
+PRIVILEGED = Spaces(Dict(sensors=Box(-9, 9, (2,)), truth=Box(-9, 9, (3,))), Box(-1, 1, (2,)))
 RUNS = {
     "gaussian": ("Ragged", {"env_kwargs": {"continuous": True}}),
     "hopper": ("Hopper-v5", {"policy.std": "state-dependent"}),
     "recurrent": ("AnySpaces", {"env_kwargs": {"spaces": NESTED.to_json()}, "policy.memory": 3}),
     "masked": ("Masked", {"env_kwargs": {"custom": "observation"}, "update": "trpo"}),
     "own-network": ("Ragged", {"policy.network": "tests.networks:SmallNetwork"}),
+    "privileged": (
+        "AnySpaces",
+        {"env_kwargs": {"spaces": PRIVILEGED.to_json()}, "policy.critic_only": ["truth"]},
+    ),
 }
 # The optimizer renews its axes at steps 41 and 81, where rounding could change them. Both totals
 # lie between, so the resumed run is the same on any machine.
@@ -66,13 +71,31 @@ def parameters(function):
 def signatures(policy):
     functions = {
         "train": dist_pg.train,
+        "resume": dist_pg.resume,
+        "evaluate": dist_pg.evaluate,
         "load": dist_pg.load,
         "estimators.coefficients": dist_pg.estimators.coefficients,
+        "estimators.terms": dist_pg.estimators.terms,
         "policy.act": policy.act,
+        "policy.act_batch": policy.act_batch,
         "policy.value": policy.value,
         "policy.reset": policy.reset,
     }
     return {name: parameters(function) for name, function in functions.items()}
+
+
+def members():
+    """The public attributes and methods of each class that a user is given or derives from."""
+    classes = {
+        name: found
+        for module in (dist_pg, dist_pg.estimators)
+        for name in module.__all__
+        if inspect.isclass(found := getattr(module, name)) and not issubclass(found, Exception)
+    }
+    return {
+        name: sorted(m for m in {*vars(each), *inspect.get_annotations(each)} if m[0] != "_")
+        for name, each in classes.items()
+    }
 
 
 def behaviour(run, observations):
@@ -105,10 +128,11 @@ def record_run(name, destination):
     result = dist_pg.train(
         toy(env), steps=STEPS, lr=0.01, out=name, tracking_uri="none", **small | settings
     )
-    # The log, the status and the modules' folders name the machine that recorded them.
+    # The log, the status and the manifest's folders name the machine that recorded them.
     skipped = shutil.ignore_patterns("log.txt", "status.json", ".lock")
     stored = shutil.copytree(name, destination / name, ignore=skipped)
-    manifest = json.loads((stored / "run.json").read_text()) | {"module_folders": ["."]}
+    manifest = json.loads((stored / "run.json").read_text())
+    manifest |= {"module_folders": ["."], "run_dir": name}
     (stored / "run.json").write_text(json.dumps(manifest))
 
     observations = some_observations(env, settings)
@@ -138,6 +162,7 @@ def record(destination):
     interface = {
         "names": dist_pg.__all__,
         "signatures": signatures(dist_pg.load(result.run_dir)),
+        "members": members(),
         "flags": flags_by_command(),
         "settings": ask("config", toy("Ragged")),
         "result": list(dataclasses.asdict(result)),
