@@ -16,9 +16,11 @@ def one_round() -> tuple[float, float, float, float]:
     began = time.perf_counter()
     subprocess.run([sys.executable, "-c", "import torch"], check=True)
     importing = time.perf_counter() - began
-    run = watch(COMMAND, poll_seconds=0.5)
+    # Reading the memory slows a run, so another one is timed.
+    megabytes = watch(COMMAND, poll_seconds=0.5)["peak_megabytes"]
+    run = watch(COMMAND, poll_seconds=600)
     first_update = run["rows"][0]["time"]
-    return importing, first_update / importing, run["seconds"] / importing, run["peak_megabytes"]
+    return importing, first_update / importing, run["seconds"] / importing, megabytes
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import os
 import random
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 _lock = threading.Lock()
@@ -86,15 +86,19 @@ def _loggers_preserved() -> Iterator[None]:
 
 
 @contextmanager
-def environment(variables: dict[str, str]) -> Iterator[None]:
-    """These variables, for the length of the block."""
+def environment(variables: Mapping[str, str | None]) -> Iterator[None]:
+    """These variables, for the length of the block. None unsets one."""
     before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
+    _set_variables(variables)
     try:
         yield
     finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+        _set_variables(before)
+
+
+def _set_variables(variables: Mapping[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

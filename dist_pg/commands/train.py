@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -107,7 +108,7 @@ def _start_ray_before_torch(config: Config, stack: ExitStack) -> "EarlyStart | N
         return None
     from dist_pg.distributed.connection import start_early
 
-    return start_early(config.worker_count, stack)
+    return start_early(config.worker_count, stack, meanwhile=lambda: import_module("torch"))
 
 
 def _pick_up(

@@ -3,7 +3,7 @@
 import os
 import socket
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,12 +44,14 @@ class EarlyStart:
         return self.connection
 
 
-def start_early(workers: int, stack: ExitStack) -> EarlyStart | None:
+def start_early(
+    workers: int, stack: ExitStack, meanwhile: Callable[[], object]
+) -> EarlyStart | None:
     """None on a cluster, and where Ray does not start: the attempt tries again, and says why."""
     if not has_cluster():
         ending = stack.enter_context(ExitStack())
         with suppress(Exception):
-            return EarlyStart(ending.enter_context(connect(workers)), ending)
+            return EarlyStart(ending.enter_context(connect(workers, meanwhile=meanwhile)), ending)
     return None
 
 
@@ -66,9 +68,15 @@ def has_cluster() -> bool:
 
 @contextmanager
 def connect(
-    workers: int, gpus: int = 0, runtime_env: dict[str, Any] | None = None
+    workers: int,
+    gpus: int = 0,
+    runtime_env: dict[str, Any] | None = None,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Iterator[Connection]:
-    """The caller's own Ray if it has started one, else `RAY_ADDRESS`, else an embedded one."""
+    """The caller's own Ray if it has started one, else `RAY_ADDRESS`, else an embedded one.
+
+    `meanwhile` is work for the time that an embedded one takes to start.
+    """
     connection = Connection(embedded=False, worker_variables={})
     with ExitStack() as stack:
         if not ray.is_initialized():
@@ -80,7 +88,7 @@ def connect(
                 if has_cluster():
                     _join(os.environ["RAY_ADDRESS"], runtime_env)
                 else:
-                    embedded.start(workers, gpus, leftovers)
+                    embedded.start(workers, gpus, leftovers, meanwhile)
                     connection = Connection(True, worker_variables={"HOME": str(Path.home())})
         yield connection
 

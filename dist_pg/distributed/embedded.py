@@ -6,20 +6,18 @@ import re
 import secrets
 import shutil
 import site
-import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 import ray
-from ray._private import ray_constants, services
-from ray._private.node import Node
+from ray._private import ray_constants
 
 from dist_pg.caller_state import environment
-from dist_pg.distributed import idle_agent
+from dist_pg.distributed import quick_start
 from dist_pg.errors import TrainingError
 
 # Ray sends a value with its call up to this size, and else through the object store. Its default of
@@ -27,9 +25,8 @@ from dist_pg.errors import TrainingError
 INLINE_BYTES = 1_000_000
 QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 _START_TRIES = 3
-# `ray.init` has no switch for these. They report usage, scale nodes and forward logs.
-_UNUSED_SERVICES = "start_api_server", "start_monitor", "start_log_monitor"
-_AGENTS = ray_constants.PROCESS_TYPE_DASHBOARD_AGENT, ray_constants.PROCESS_TYPE_RUNTIME_ENV_AGENT
+# What `sealed` changes for Ray's processes, and libraries in this one must not see.
+_OWN_VARIABLES = "HOME", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 _RAY_SETTINGS = {
     "RAY_max_direct_call_object_size": str(INLINE_BYTES),
     "RAY_enable_metrics_collection": "0",  # No agent would take them.
@@ -42,11 +39,22 @@ _TOKEN = secrets.token_hex(32)
 log = logging.getLogger(__name__)
 
 
-def start(cpus: int, gpus: int, leftovers: ExitStack) -> None:
-    """Close `leftovers` once Ray has been shut down."""
+def start(cpus: int, gpus: int, leftovers: ExitStack, meanwhile: Callable[[], object]) -> None:
+    """`meanwhile` is called while Ray's processes start. Close `leftovers` after Ray's end."""
+    own = {name: os.environ.get(name) for name in _OWN_VARIABLES}
     home = Path(leftovers.enter_context(tempfile.TemporaryDirectory()))
     options = {"num_cpus": cpus, "num_gpus": gpus, "include_dashboard": False, **QUIET}
-    with sealed(home), environment(_RAY_SETTINGS), _without_unused_services():
+
+    def work() -> None:
+        with environment(own):
+            meanwhile()
+
+    with (
+        sealed(home),
+        environment(_RAY_SETTINGS),
+        quick_start.without_unused_services(),
+        quick_start.instead_of_waiting(work),
+    ):
         for _ in range(_START_TRIES):
             try:
                 context: Any = ray.init("local", **options)
@@ -85,26 +93,6 @@ def sealed(home: Path) -> Iterator[None]:
             yield
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = before
-
-
-@contextmanager
-def _without_unused_services() -> Iterator[None]:
-    python_for = services._build_python_executable_command_memory_profileable
-
-    def idle_if_an_agent(component: str, *arguments: Any, **options: Any) -> list[str]:
-        stand_in = [sys.executable, "-I", "-S", idle_agent.__file__, component]
-        python = python_for(component, *arguments, **options)
-        return [*stand_in, *python] if component in _AGENTS else python
-
-    changes: list[tuple[object, str, object]] = [
-        (services, python_for.__name__, idle_if_an_agent),
-        *((Node, name, lambda *arguments, **options: None) for name in _UNUSED_SERVICES),
-    ]
-    with ExitStack() as undo:
-        for owner, name, replacement in changes:
-            undo.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, replacement)
-        yield
 
 
 def _end_ray_processes() -> None:

@@ -46,6 +46,20 @@ def test_an_embedded_ray_starts_an_agent_only_for_code_that_asks_for_a_runtime_e
         assert len(agents()) == 1
 
 
+def test_work_during_an_embedded_rays_start_sees_the_callers_home_and_threads(monkeypatch):
+    def variables():
+        return os.environ["HOME"], os.environ.get("OMP_NUM_THREADS")
+
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    before, seen = variables(), []
+    with connect(workers=1, meanwhile=lambda: seen.append((variables(), ray.is_initialized()))):
+        rays_home, rays_threads = ray.get(ray.remote(variables).remote(), timeout=60)
+        assert variables() == before
+    assert seen == [(before, False)]
+    assert rays_home != before[0]
+    assert rays_threads == "1"
+
+
 def cluster_of(monkeypatch, *nodes):
     listed = [{"Alive": True, "Resources": {"CPU": cpus, "GPU": gpus}} for cpus, gpus in nodes]
     monkeypatch.setattr(ray, "nodes", lambda: listed)
