@@ -30,7 +30,8 @@ _OWN_VARIABLES = "HOME", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 _RAY_SETTINGS = {
     "RAY_max_direct_call_object_size": str(INLINE_BYTES),
     "RAY_enable_metrics_collection": "0",  # No agent would take them.
-    # Workers import these while the driver is still busy with torch.
+    # Workers start with Ray, not with its first driver, and import while that is busy with torch.
+    "RAY_enable_worker_prestart": "1",
     "RAY_preload_python_modules": "gymnasium,mujoco,pydantic.main",
 }
 # One per process, because Ray caches the first token that it reads.
