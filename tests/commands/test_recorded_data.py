@@ -75,7 +75,7 @@ def test_another_policys_return_is_estimated_within_its_interval(command):
     behavior, target = train("Bandit", steps=64, lr=0), train("Bandit", steps=256, lr=0.02)
     policy = dist_pg.load(target.run_dir)
     policy.reset(seed=0)
-    truth = np.mean([policy.act([1], deterministic=False) for _ in range(1500)])
+    truth = np.mean([policy.act([1], deterministic=False) for _ in range(20_000)])
     command("collect", behavior.run_dir, "--episodes", 200, "--out", "data")
     found = command("ope", target.run_dir, "data", "--json").json
     assert truth > found["behavior_return"] + 0.1
