@@ -27,6 +27,7 @@ algorithm = (
         minibatch_size=512,
         num_epochs=5,
         lr=1e-3,
+        gamma=0.9,  # as in dist_pg's preset
         lambda_=0.95,
         clip_param=0.2,
         vf_clip_param=float("inf"),

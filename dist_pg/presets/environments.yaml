@@ -30,3 +30,5 @@ Go1JoystickFlatTerrain-v1:  # EnvPool's
   steps: 5M
   gamma: 0.97
   policy: {critic_only: [privileged_state]}
+"mpe2.simple_spread_v4:parallel_env":
+  gamma: 0.9  # Its episodes are cut after 25 steps, so no reward lies further ahead.
