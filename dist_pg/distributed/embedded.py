@@ -16,7 +16,7 @@ import psutil
 import ray
 from ray._private import ray_constants
 
-from dist_pg.caller_state import environment
+from dist_pg.caller_state import environment, replaced
 from dist_pg.distributed import quick_start
 from dist_pg.errors import TrainingError
 
@@ -88,12 +88,8 @@ def sealed(home: Path) -> Iterator[None]:
         "OPENBLAS_NUM_THREADS": "1",
     }
     # This process read that variable when it imported Ray.
-    before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
-    try:
-        with environment(variables):
-            yield
-    finally:
-        ray_constants.ENABLE_RAY_CLUSTER = before
+    with replaced(ray_constants, "ENABLE_RAY_CLUSTER", False), environment(variables):
+        yield
 
 
 def _end_ray_processes() -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from ray._private import ray_constants, services, utils
 from ray._private.node import Node
 
+from dist_pg.caller_state import replaced
 from dist_pg.distributed import idle_agent
 
 # These report usage, scale nodes and forward logs.
@@ -25,11 +26,11 @@ def without_unused_services() -> Iterator[None]:
         return [*stand_in, *python] if component in _AGENTS else python
 
     with ExitStack() as stack:
-        stack.enter_context(_replaced(services, python_for.__name__, idle_if_an_agent))
+        stack.enter_context(replaced(services, python_for.__name__, idle_if_an_agent))
         # It imports a web server, only to choose an option for the dashboard's agent.
-        stack.enter_context(_replaced(utils, "get_dashboard_dependency_error", lambda: None))
+        stack.enter_context(replaced(utils, "get_dashboard_dependency_error", lambda: None))
         for name in _UNUSED_SERVICES:
-            stack.enter_context(_replaced(Node, name, lambda *arguments, **options: None))
+            stack.enter_context(replaced(Node, name, lambda *arguments, **options: None))
         yield
 
 
@@ -42,15 +43,5 @@ def instead_of_waiting(work: Callable[[], object]) -> Iterator[None]:
         launch(node)
         work()
 
-    with _replaced(Node, launch.__name__, launch_and_work):
+    with replaced(Node, launch.__name__, launch_and_work):
         yield
-
-
-@contextmanager
-def _replaced(owner: object, name: str, replacement: object) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, replacement)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
