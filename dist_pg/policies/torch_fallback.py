@@ -20,4 +20,5 @@ class TorchFallback:
     @torch.no_grad()
     def output(self, observation: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         features, after = self._actor.step(torch.from_numpy(observation), torch.from_numpy(memory))
-        return self._actor.output(features).numpy(), after.numpy()
+        # Small tensors that outlive the step would strand the freed images around them in the heap.
+        return self._actor.output(features).numpy().copy(), after.numpy().copy()
