@@ -17,6 +17,9 @@ from dist_pg.policies.mlp import Mlp
 from dist_pg.policies.normalizer import Normalizer
 from dist_pg.spaces import Spaces
 
+_IMAGES_FOR_A_MEAN = 128
+_UNITS_IN_A_BYTE_RANGE = 5  # the most that the default `observation_clip` leaves whole
+
 
 class Actor(nn.Module):
     """observation -> `prepare` -> inputs -> `features` -> `encode` -> `head` -> `distribution`.
@@ -34,6 +37,7 @@ class Actor(nn.Module):
         self.observation_clip, self.memory_width = config.observation_clip, config.memory
         self.visible_features, self._mask = spaces.features, spaces.mask
         self.normalizer = _observation_normalizer(spaces, config)
+        self._centered_images = _centered_images(spaces)
         self.register_buffer("_real_columns", _real_columns(spaces), persistent=False)
         self.encoder = encoders.for_observations(spaces, config)
         width = self.encoder.width if self.encoder else spaces.features
@@ -64,6 +68,11 @@ class Actor(nn.Module):
         columns = self._real_columns if self._rows.has_pixels else None
         reals, farthest = self.normalizer.without_outliers(reals, columns)
         self.normalizer.update(reals, columns)
+        if self._centered_images:
+            some = observation[:: math.ceil(len(observation) / _IMAGES_FOR_A_MEAN)]
+            mean = self.visible(some).mean(0)
+            for image in self._centered_images:
+                self.normalizer.center(image, mean[image], rows=len(observation))
         return farthest
 
     def step(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
@@ -229,6 +238,14 @@ def _real_columns(spaces: Spaces) -> Tensor:
     return torch.tensor(np.flatnonzero(is_real))
 
 
+def _centered_images(spaces: Spaces) -> list[slice]:
+    """Without its still background, what moves in an image stands out from the first update on."""
+    if spaces.guesses.images == "bounded":
+        return []
+    pairs = zip(spaces.observations.columns, spaces.rows.places, strict=True)
+    return [columns for columns, (is_pixels, _) in pairs if is_pixels]
+
+
 def _observation_normalizer(spaces: Spaces, config: PolicyConfig) -> Normalizer:
     """Masks stay as they are. An image's pixels share their units: a convolution needs that, and
     a pixel's own moments would blow up whatever seldom moves."""
@@ -240,7 +257,8 @@ def _observation_normalizer(spaces: Spaces, config: PolicyConfig) -> Normalizer:
             continue
         if space.dtype == np.uint8 or leaf.images == "bounded":
             low, high = float(space.low.min()), float(space.high.max())
-            normalizer.pin(columns, shift=low, scale=(high - low) or 1)
+            units = 1 if leaf.images == "bounded" else _UNITS_IN_A_BYTE_RANGE
+            normalizer.pin(columns, shift=low, scale=((high - low) or 1) / units)
         else:
             pixels = shape[axis] * shape[axis + 1]
             normalizer.pool(columns, (math.prod(shape[:axis]), pixels, -1))

@@ -43,6 +43,11 @@ class Normalizer(nn.Module):
         """These columns keep a fixed shift and scale."""
         self.shift[columns], self.scale[columns], self._pinned[columns] = shift, scale, True
 
+    def center(self, columns: slice, mean: Tensor, rows: int) -> None:
+        """Shift pinned columns by their running mean. `mean` is of the last `update`'s rows."""
+        self.mean[columns] += rows / self.count * (mean - self.mean[columns])
+        self.shift[columns] = self.mean[columns]
+
     def pool(self, columns: slice, shape: tuple[int, int, int]) -> None:
         """These columns are an image, `[channels, pixels, channels]`, scaled channel by channel."""
         self._images.append((columns, shape))

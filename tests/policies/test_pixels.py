@@ -1,6 +1,9 @@
 """Images stay bytes until a network reads them, and the two networks can share their CNN."""
 
 import copy
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -62,7 +65,7 @@ def test_bytes_score_as_floats_do_and_stay_bytes_in_the_replay(shared, memory):
     agent, batch = learner.agent, sampler.sample(learner.snapshot(), 40).batch
     learner.update([batch])
     assert learner._replay.usable(1, 9)[0].steps.observation.dtype == torch.uint8
-    assert agent.actor.normalizer.shift[:2].tolist() == pytest.approx([50, 0], abs=0.3)
+    assert agent.actor.normalizer.shift[0].item() == pytest.approx(50, abs=0.3)
     shake(agent, 0.05)
     steps = Steps.from_batch(batch, CPU)
     as_floats = Steps(
@@ -89,7 +92,7 @@ def test_the_critics_error_alone_trains_a_shared_encoder_as_autograd_says():
 
     _, backward = log_prob_and_backward(agent.actor, scored.inputs, steps.action, None, None, loss)
     backward(torch.zeros(len(steps)))
-    value = agent.critic(agent.actor.encoder(steps.observation / 255))
+    value = agent.critic(agent.actor.encoder(agent.actor.normalize(steps.observation)))
     weights = list(agent.actor.encoder.parameters())
     expected = torch.autograd.grad(-0.25 * (value - scored.value_target).square().sum(), weights)
     for weight, gradient in zip(weights, expected, strict=True):
@@ -106,6 +109,19 @@ def test_it_learns_from_pictures_and_knows_what_it_will_earn(shared):
     assert dist_pg.load(result).value(picture) == pytest.approx(1, abs=0.2)
 
 
+@pytest.mark.parametrize("images", ["auto", "bounded"])
+def test_bytes_lose_the_mean_of_all_images_so_far_unless_they_go_by_their_bounds(images):
+    learner, sampler = parts(user_code.name_of(Gauged), policy={"images": images})
+    actor, pictures = learner.agent.actor, []
+    for fragment in (3, 20, 9):
+        batch = sampler.sample(learner.snapshot(), fragment).batch
+        learner.agent.update_normalizers(rows := Steps.from_batch(batch, CPU).observation)
+        pictures.append(rows[:, 4:].numpy())  # after the gauge's four bytes
+    mean = np.concatenate(pictures).mean(0)
+    expected = (pictures[-1] - mean) / 51 if images == "auto" else pictures[-1] / 255
+    np.testing.assert_allclose(actor.normalize(rows)[:, 1:], expected, atol=1e-5)
+
+
 def test_what_a_byte_cannot_hold_is_refused():
     with pytest.raises(dist_pg.InputError, match="give the space a float type"):
         train(Gauged, env_kwargs={"scale": 0.5})
@@ -113,6 +129,22 @@ def test_what_a_byte_cannot_hold_is_refused():
         train(lambda: Gauged(gauge=np.nan))
     with pytest.raises(dist_pg.InputError, match="needs an image"):
         train("CartPole-v1", policy={"shared_encoder": True})
+
+
+@pytest.mark.slow
+def test_a_sampler_of_images_does_not_grow():
+    """In a new process, whose heap has no room to spare. A leak took 80 MB a batch."""
+    script = """
+import psutil
+from tests.support import parts
+learner, sampler = parts("envpool:Pong-v5", **{"sampling.envs_per_worker": 32})
+for _ in range(12):
+    sampler.sample(learner.snapshot(), 32)
+    print(psutil.Process().memory_info().rss / 1e6)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[2])
+    megabytes = [float(line) for line in printed.split()]
+    assert megabytes[-1] - megabytes[3] < 150
 
 
 @pytest.mark.slow
