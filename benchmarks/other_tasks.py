@@ -57,7 +57,9 @@ class Benchmark:
         draw(runs, "go1", level=("standing still", standing_still()))
 
     def pong(self) -> None:
-        run = self._run("pong", 1, ours(f"envpool:{PONG}"), after(self._options.minutes or 90))
+        """With no settings, so MLflow and the evaluations count toward its time and memory."""
+        command = [*DIST_PG, "train", f"envpool:{PONG}", "--seed=1", "--out=run"]
+        run = self._run("pong", 1, command, after(self._options.minutes or 90))
         draw({"dist_pg": run}, "pong")
 
     def pong_speed(self) -> None:

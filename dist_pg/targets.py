@@ -17,7 +17,7 @@ from dist_pg.policies.architecture import has_encoder
 def resolve(target: str, settings: dict[str, Any]) -> tuple[Config, Task]:
     beside = [file.resolve().parent] if (file := presets.config_file(target)) else []
     task = _build(presets.resolve(target, settings), [str(folder) for folder in beside])
-    config = presets.resolve(target, settings, task.spaces, task.agents)
+    config = presets.resolve(target, settings, task.spaces, task.agents, task.longest_episode)
     _require_suited(config, task)
     return config, task
 

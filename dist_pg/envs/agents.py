@@ -101,6 +101,11 @@ class Team(gymnasium.Env):
     def attribute_names(self) -> set[str]:
         return attribute_names(self.env)
 
+    def max_cycles(self) -> int | None:
+        """PettingZoo's own environments keep their time limit under this name."""
+        limit = getattr(self.env.unwrapped, "max_cycles", None)
+        return limit if isinstance(limit, int) and limit > 0 else None
+
     def _added_spaces(self, recipe: "Recipe") -> dict[str, Space]:
         own_keys = self._own_space.spaces if isinstance(self._own_space, Dict) else {}
         added: dict[str, Space] = {}

@@ -74,11 +74,13 @@ def find(
     else:
         of_wrappers = (vars(layer) for layer in layers(env) if layer is not base)
         attributes = base.attribute_names().union(*of_wrappers)
+    time_limit = _time_limit(recipe, env)
     return Task(
         **vars(recipe),
         name=name,
         spaces=spaces,
-        time_limit=_time_limit(recipe, env),
+        time_limit=time_limit,
+        longest_episode=time_limit or (base.max_cycles() if recipe.kind == "pettingzoo" else None),
         agents=len(base.agents) if recipe.kind == "pettingzoo" else 1,
         attributes=frozenset(attributes),
         cautions=tuple(cautions.about(env, spec, spaces)),

@@ -26,7 +26,11 @@ def given_settings(target: str, overrides: Mapping[str, Any]) -> Settings:
 
 
 def resolve(
-    target: str, overrides: Mapping[str, Any], spaces: Spaces | None = None, agents: int = 1
+    target: str,
+    overrides: Mapping[str, Any],
+    spaces: Spaces | None = None,
+    agents: int = 1,
+    longest_episode: int | None = None,
 ) -> Config:
     """Without `spaces` nothing is derived, which is enough to build the environment."""
     given = given_settings(target, overrides)
@@ -53,6 +57,7 @@ def resolve(
     )
     if spaces.rows.has_pixels and config.update in MINIBATCH_RULES:
         defaults |= derived.for_pixels()
+    defaults |= derived.for_short_episodes(longest_episode)
     return validate(merge(nested(defaults), settings))
 
 

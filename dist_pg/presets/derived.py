@@ -11,6 +11,7 @@ from dist_pg.spaces.observations import is_dense
 
 # The rules scale up from a task of this size.
 _INPUTS, _ACTION_ENTRIES = 17, 6
+_SHORT_EPISODE = 100
 
 
 def defaults(
@@ -34,6 +35,13 @@ def for_pixels() -> Settings:
         "learner.window": 1,
         "learner.passes": 3,
     }
+
+
+def for_short_episodes(longest: int | None) -> Settings:
+    """Values that reach far past an episode's cut rest on the critic's own guesses."""
+    if longest is None or longest > _SHORT_EPISODE:
+        return {}
+    return {"gamma": max(round(1 - 2.5 / longest, 3), 0.9)}
 
 
 def _batch(steps: int, spaces: Spaces, fresh: int | None, agents: int) -> Settings:

@@ -27,8 +27,8 @@ Swimmer-v5:
   policy: {initial_std: 1.0}
   learner: {minibatch: 512, std_lr_factor: 0.25}
 Go1JoystickFlatTerrain-v1:  # EnvPool's
-  steps: 5M
-  gamma: 0.97
-  policy: {critic_only: [privileged_state]}
-"mpe2.simple_spread_v4:parallel_env":
-  gamma: 0.9  # Its episodes are cut after 25 steps, so no reward lies further ahead.
+  steps: 8M
+  gamma: 0.99
+  sampling: {envs: 64}  # Each takes 40 MB.
+  # Its reward is cut off at 0, which is all that a noisier policy gets.
+  policy: {critic_only: [privileged_state], initial_std: 0.2}

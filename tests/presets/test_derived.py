@@ -72,6 +72,22 @@ def test_pixels_and_one_hot_choices_do_not_count_as_many_inputs():
         assert (policy.hidden, policy.input_gain) == ([64, 64], 1)
 
 
+@pytest.mark.parametrize(
+    ("target", "settings", "gamma"),
+    [
+        ("Pendulum-v1", {}, 0.995),
+        ("Pendulum-v1", {"env_kwargs.max_episode_steps": 50}, 0.95),
+        ("Pendulum-v1", {"env_kwargs.max_episode_steps": 2}, 0.9),
+        ("Pendulum-v1", {"env_kwargs.max_episode_steps": 50, "gamma": 0.5}, 0.5),
+        ("Pendulum-v1", {"env_kwargs.max_episode_steps": 50, "version": 1}, 0.99),
+        ("mpe2.simple_spread_v4:parallel_env", {}, 0.9),
+        ("mpe2.simple_spread_v4:parallel_env", {"env_kwargs.max_cycles": 100}, 0.975),
+    ],
+)
+def test_a_short_time_limit_shortens_the_horizon(target, settings, gamma):
+    assert shown(target, settings)["gamma"] == gamma
+
+
 def test_the_listed_names_are_those_that_are_derived():
     assert set(derived.defaults(1, robot(1, 1), fresh_steps=None, width=None)) == set(DERIVED)
 
