@@ -29,6 +29,6 @@ Swimmer-v5:
 Go1JoystickFlatTerrain-v1:  # EnvPool's
   steps: 8M
   gamma: 0.99
-  sampling: {envs: 64}  # Each takes 40 MB.
+  sampling: {envs: 64}  # Each takes 60 MB.
   # Its reward is cut off at 0, which is all that a noisier policy gets.
   policy: {critic_only: [privileged_state], initial_std: 0.2}
