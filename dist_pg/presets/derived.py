@@ -34,6 +34,9 @@ def for_pixels() -> Settings:
         "learner.minibatch": 256,
         "learner.window": 1,
         "learner.passes": 3,
+        # An evaluation pays for it at every step too, and would otherwise take a core for itself.
+        "evaluation.every": 300,
+        "evaluation.timeout": 300,
     }
 
 

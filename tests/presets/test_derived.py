@@ -88,6 +88,12 @@ def test_a_short_time_limit_shortens_the_horizon(target, settings, gamma):
     assert shown(target, settings)["gamma"] == gamma
 
 
+def test_images_are_evaluated_more_rarely_unless_told_otherwise():
+    spaces = Spaces(Box(0, 255, (84, 84), np.uint8), Discrete(3))
+    assert resolved(spaces).evaluation.every == 300
+    assert resolved(spaces, evaluation={"every": 10}).evaluation.every == 10
+
+
 def test_the_listed_names_are_those_that_are_derived():
     assert set(derived.defaults(1, robot(1, 1), fresh_steps=None, width=None)) == set(DERIVED)
 
