@@ -96,7 +96,7 @@ class Task(Recipe):
     name: str
     spaces: Spaces
     time_limit: int | None
-    longest_episode: int | None  # that, or else the length that the simulator itself declares
+    longest_episode: int | None  # the time limit, or else PettingZoo's `max_cycles`
     agents: int  # the columns that one environment fills
     attributes: frozenset[str]  # of the environment and its wrappers
     cautions: tuple[str, ...]

@@ -239,7 +239,7 @@ def _real_columns(spaces: Spaces) -> Tensor:
 
 
 def _centered_images(spaces: Spaces) -> list[slice]:
-    """Without its still background, what moves in an image stands out from the first update on."""
+    """The columns of images that lose their running mean, so that what moves stands out."""
     if spaces.guesses.images == "bounded":
         return []
     pairs = zip(spaces.observations.columns, spaces.rows.places, strict=True)

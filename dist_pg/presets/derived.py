@@ -11,7 +11,8 @@ from dist_pg.spaces.observations import is_dense
 
 # The rules scale up from a task of this size.
 _INPUTS, _ACTION_ENTRIES = 17, 6
-_SHORT_EPISODE = 100
+
+_SHORT_EPISODE_STEPS = 100
 
 
 def defaults(
@@ -34,7 +35,7 @@ def for_pixels() -> Settings:
         "learner.minibatch": 256,
         "learner.window": 1,
         "learner.passes": 3,
-        # An evaluation pays for it at every step too, and would otherwise take a core for itself.
+        # Evaluations run the CNN too, and one each minute would keep a core busy.
         "evaluation.every": 300,
         "evaluation.timeout": 300,
     }
@@ -42,7 +43,7 @@ def for_pixels() -> Settings:
 
 def for_short_episodes(longest: int | None) -> Settings:
     """Values that reach far past an episode's cut rest on the critic's own guesses."""
-    if longest is None or longest > _SHORT_EPISODE:
+    if longest is None or longest > _SHORT_EPISODE_STEPS:
         return {}
     return {"gamma": max(round(1 - 2.5 / longest, 3), 0.9)}
 

@@ -92,7 +92,7 @@ def test_the_critics_error_alone_trains_a_shared_encoder_as_autograd_says():
 
     _, backward = log_prob_and_backward(agent.actor, scored.inputs, steps.action, None, None, loss)
     backward(torch.zeros(len(steps)))
-    value = agent.critic(agent.actor.encoder(agent.actor.normalize(steps.observation)))
+    value = agent.critic(agent.actor.encoder(steps.observation / 51))
     weights = list(agent.actor.encoder.parameters())
     expected = torch.autograd.grad(-0.25 * (value - scored.value_target).square().sum(), weights)
     for weight, gradient in zip(weights, expected, strict=True):
