@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 import dist_pg
+from dist_pg.policies import kernels
 from dist_pg.policies.mlp import Mlp
 from tests.support import newest, shake, train
 
@@ -20,7 +21,9 @@ def by_torch(mlp, activation, inputs):
 
 @pytest.mark.parametrize("activation", LAYERS)
 @pytest.mark.parametrize("hidden", [[], [1], [5, 5], [7, 3, 7], [4, 4, 4, 4, 2]], ids=str)
-def test_forward_and_backward_equal_autograds(activation, hidden):
+@pytest.mark.parametrize("is_intel", [False, True])
+def test_forward_and_backward_equal_autograds(activation, hidden, is_intel, monkeypatch):
+    monkeypatch.setattr(kernels, "_IS_INTEL", is_intel)
     torch.manual_seed(0)
     mlp = Mlp(3, hidden, 2, activation=activation, input_gain=1, output_gain=1).double()
     shake(mlp)
