@@ -115,18 +115,20 @@ class Benchmark:
     def __init__(self, results: Results, python: Path, seeds: list[int]) -> None:
         self._results, self._python, self._seeds = results, python, seeds
 
-    def speed(self, seconds: float) -> None:
+    def speed(self, seconds: float, rivals: list[str] | None) -> None:
+        peers = [name for name in PEERS if name in (rivals or PEERS)]
         for seed in self._seeds:
             for env in SPEED_TASKS:
                 work = recipe(env, **SAME_WORK)
                 commands = {"dist_pg": ours_at_the_same_work(env, seed)} | {
-                    name: contenders.command(self._python, name, env, seed, work) for name in PEERS
+                    name: contenders.command(self._python, name, env, seed, work) for name in peers
                 }
                 for name, command in commands.items():
                     key = {"part": "speed", "env": env, "contender": name, "seed": seed}
                     if not self._results.find(**key):
                         self._results.add(key | measure_speed(command, seconds))
-        rows = [self._speed_row(name) for name in ("dist_pg", *PEERS)]
+        names = [n for n in ("dist_pg", *PEERS) if self._results.find(part="speed", contender=n)]
+        rows = [self._speed_row(name) for name in names]
         print_table("peers speed", ["Trainer", *SPEED_TASKS, "Peak MB"], rows)
 
     def race(self, part: str, rivals: list[str] | None) -> None:
@@ -166,13 +168,18 @@ class Benchmark:
         return LOST_BY * median(run["arrival"] or run["seconds"] for run in runs)
 
     def _speed_row(self, name: str) -> list[str]:
-        def speed(env: str, contender: str) -> float:
+        def speeds(env: str, contender: str) -> list[float]:
             runs = self._results.find(part="speed", env=env, contender=contender)
-            return median(run["steps_per_s"] for run in runs)
+            return [run["steps_per_s"] for run in runs]
 
         def cell(env: str) -> str:
-            multiple = f" ({speed(env, 'dist_pg') / speed(env, name):.1f})"
-            return f"{speed(env, name):,.0f}" + ("" if name == "dist_pg" else multiple)
+            own = speeds(env, name)
+            text = f"{median(own):,.0f}"
+            if name != "dist_pg":
+                text += f" ({median(speeds(env, 'dist_pg')) / median(own):.1f})"
+            if len(own) > 1:
+                text += "<br>" + " / ".join(f"{each:,.0f}" for each in own)
+            return text
 
         runs = self._results.find(part="speed", contender=name)
         return [name, *map(cell, SPEED_TASKS), peak_megabytes(runs)]
@@ -213,7 +220,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=["speed", *RACES])
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--rivals", nargs="+", help="race only these")
+    parser.add_argument("--rivals", nargs="+", help="run only these")
     parser.add_argument("--speed-seconds", type=float, default=20)
     parser.add_argument("--python", help="one that has the peers; by default they are installed")
     parser.add_argument("--results", type=Path, default="build/peers.jsonl")
@@ -222,7 +229,7 @@ if __name__ == "__main__":
     benchmark = Benchmark(Results(arguments.results), python, arguments.seeds)
     for part in arguments.parts:
         if part == "speed":
-            benchmark.speed(arguments.speed_seconds)
+            benchmark.speed(arguments.speed_seconds, arguments.rivals)
         else:
             benchmark.race(part, arguments.rivals)
     if set(arguments.parts) & set(RACES):
