@@ -283,7 +283,8 @@ class ClusterConfig(Group):
         None,
         ge=1,
         le=MAX_WORKERS,
-        description="For `workers: auto`; by default this machine's cores, or 64 on a cluster.",
+        description="For `workers: auto`; by default this machine's cores, or 64 on a cluster, "
+        "but no more than the budget can use.",
     )
     cpus_per_worker: Real = Field(
         1.0,

@@ -87,7 +87,7 @@ class Config(Group):
     )
     action_mask: Literal["auto", "info"] = Field(
         "auto",
-        description="`auto` looks in the observation and for `action_masks()`; `info` there.",
+        description="`auto` finds it in the observation or `action_masks()`, `info` in the info.",
     )
     steps: Count = Field(1_000_000, ge=1, le=10**15, description="Environment steps to train on.")
     stop_at_return: Real | None = Field(
@@ -110,7 +110,9 @@ class Config(Group):
     device: Literal["auto", "cpu", "cuda"] = Field(
         "auto", description="Where the learner runs; `auto` times an update on each."
     )
-    gamma: Real = Field(0.995, ge=0, le=1, description="The discount.")
+    gamma: Real = Field(
+        0.995, ge=0, le=1, description="The discount; lower for short episodes and for pixels."
+    )
     gae_lambda: Real = Field(0.95, ge=0, le=1, description="The decay of the advantage's trace.")
     lr: Real = Field(1e-3, ge=0, description="The actor's step size.")
     weight_cap: Cap = Field(2.0, gt=0, description="Cap on the prefix weight.")
