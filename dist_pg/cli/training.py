@@ -27,8 +27,7 @@ def train(
 def config(
     target: options.Target,
     settings: dict[str, Any],
-    # These two are taken and not used, so that any `train` command line can be tried here.
-    out: options.Out = None,
+    out: options.Out = None,  # unused, but any `train` command line can be tried here
     tracking_uri: options.TrackingUri = None,
     as_json: options.Json = False,
 ) -> None:
@@ -37,7 +36,7 @@ def config(
     from dist_pg.commands.config import config
 
     with output.stdout_to_stderr():
-        resolved = config(target, settings)
+        resolved = config(target, settings, tracking_uri)
     if as_json:
         output.show(resolved, as_json=True)
     else:

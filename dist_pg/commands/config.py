@@ -4,6 +4,6 @@ from dist_pg.commands._new_run import resolve
 from dist_pg.config.layers import Settings
 
 
-def config(target: str, settings: Settings) -> Settings:
-    checked, _ = resolve(target, settings, tracking_uri=None)
+def config(target: str, settings: Settings, tracking_uri: str | None = None) -> Settings:
+    checked, _ = resolve(target, settings, tracking_uri)
     return checked.resolved()

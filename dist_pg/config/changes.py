@@ -58,6 +58,7 @@ _STOPS_ADJUSTING: dict[str, dict[str, Any]] = {
         "learner.early_entropy_bonus": 0,
         "learner.bonus_std_limit": math.inf,
     },
+    "sampling.envs": {"sampling.envs_per_worker": None},
     "sampling.fresh_steps": {"sampling.grow_batch": False},
     "learner.behavior_bound": {"learner.max_reuse": 1},
     "learner.std_lr_factor": {"learner.max_reuse": 1},

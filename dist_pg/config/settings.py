@@ -60,6 +60,14 @@ DERIVED = (
     "learner.early_entropy_bonus",
     "learner.bonus_std_limit",
 )
+# And these only with pixels or short episodes.
+SOMETIMES_DERIVED = (
+    "gamma",
+    "policy.shared_encoder",
+    "learner.passes",
+    "evaluation.every",
+    "evaluation.timeout",
+)
 
 
 def _one_wrapper(entry: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from dist_pg import presets
 from dist_pg.config import DERIVED, Config
+from dist_pg.config.settings import SOMETIMES_DERIVED
 from dist_pg.errors import InputError
 
 MAX_LENGTH = 60
@@ -35,7 +36,8 @@ def labels(configs: Sequence[Config]) -> list[str]:
     """
     methods = [method_of(config) for config in configs]
     chosen = {name for config in configs for name in _chosen_by_user(config)}
-    chosen -= {name for name in DERIVED if not _varies_within_a_task(methods, name)}
+    derived = chosen.intersection([*DERIVED, *SOMETIMES_DERIVED])
+    chosen -= {name for name in derived if not _varies_within_a_task(methods, name)}
     names = [name for name in differing(methods) if name in chosen] or ["env"]
     texts = [_text(method, names) for method in methods]
     if max(map(len, texts)) > MAX_LENGTH:

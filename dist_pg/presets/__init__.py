@@ -41,7 +41,8 @@ def resolve(
     chosen = {name: field.default for name, field in Config.settings()} | preset | given
     methods = _shipped("methods")
     needs_episodes = str(chosen["estimator"]).lower() in WHOLE_EPISODES
-    estimator = methods["whole episodes"] if needs_episodes else {}
+    for_episodes = methods["whole episodes in version 1" if is_version_1 else "whole episodes"]
+    estimator = for_episodes if needs_episodes else {}
     update = methods["update"].get(str(chosen["update"]).lower(), {})
     settings = changes.as_given(functools.reduce(merge, [preset, update, estimator, given]))
     config = validate(settings)

@@ -6,6 +6,9 @@
 whole episodes:
   sampling: {whole_episodes: true, envs: 8}
   learner: {window: 1, passes: 4, critic_passes: 4}
+whole episodes in version 1:
+  sampling: {whole_episodes: true, envs_per_worker: 4}
+  learner: {window: 1, passes: 4, critic_passes: 4}
 
 update:
   ppo: {estimator: gae}

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 import dist_pg
 from dist_pg import presets
 from dist_pg.commands.config import config as shown
-from dist_pg.config import DERIVED
+from dist_pg.config import DERIVED, changes
+from dist_pg.config.settings import SOMETIMES_DERIVED
 from dist_pg.evaluation.labels import labels
 from dist_pg.presets import derived
 from dist_pg.spaces import Spaces
@@ -96,6 +97,19 @@ def test_images_are_evaluated_more_rarely_unless_told_otherwise():
 
 def test_the_listed_names_are_those_that_are_derived():
     assert set(derived.defaults(1, robot(1, 1), fresh_steps=None, width=None)) == set(DERIVED)
+    sometimes = derived.for_pixels() | derived.for_short_episodes(10)
+    assert set(sometimes) - set(DERIVED) == set(SOMETIMES_DERIVED)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "Hopper-v5"])
+def test_whole_episodes_keep_their_four_environments_a_worker_in_version_1(env):
+    config = presets.resolve(env, {"version": 1, "estimator": "reinforce", "workers": 3})
+    assert config.parallel_envs == 12
+
+
+def test_a_resume_that_sets_the_environments_overrides_the_stored_count_for_each_worker():
+    stored = presets.resolve("Hopper-v5", {"version": 1})
+    assert changes.for_resume(stored, {"sampling.envs": 10}).parallel_envs == 10
 
 
 def test_a_file_of_version_1_derives_nothing():
