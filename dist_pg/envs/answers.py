@@ -5,6 +5,8 @@ A fault becomes one line that names the fix. Any other exception keeps the user'
 
 import re
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +49,15 @@ def step(env: gymnasium.Env, action: Any) -> tuple[Any, float, bool, bool, dict[
     if type(terminated) is not bool or type(truncated) is not bool:
         terminated, truncated = _flag(terminated, "terminated"), _flag(truncated, "truncated")
     return observation, reward, terminated, truncated, info
+
+
+@contextmanager
+def from_a_simulator() -> Iterator[None]:
+    """For environments of any kind: these two would pass for a clean exit and for our own error."""
+    try:
+        yield
+    except (OSError, SystemExit) as error:
+        raise _explained(error)  # noqa: B904
 
 
 def one_number(value: Any, name: str) -> float:

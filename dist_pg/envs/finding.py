@@ -93,6 +93,8 @@ def _with_its_kind(recipe: Recipe) -> tuple[Recipe, gymnasium.Env]:
     if factory is env_pool.build:
         recipe = dataclasses.replace(recipe, kind="envpool")
     elif _is_subclass(factory, MujocoTask):
+        if recipe.action_mask == "info" and not recipe.wrappers:
+            raise InputError("A MujocoTask has no action masks, unless a wrapper adds them.")
         recipe = dataclasses.replace(recipe, kind="robot")
     elif _is_subclass(factory, VectorEnv) or not _is_subclass(factory, gymnasium.Env):
         made = _called_once(recipe, factory)

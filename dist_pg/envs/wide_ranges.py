@@ -20,6 +20,10 @@ from dist_pg.spaces.guesses import SURELY_REAL_RANGE, WIDEST_RANGE
 # Up to this width, only a range that is symmetric about 0 can be a way to write "no bound".
 _MOSTLY_REAL = 1e6
 _STEPS = 32
+_SLIGHT_ACTION = 0.25
+# Effects are in units of a signal's spread at rest.
+_LARGE_EFFECT = 0.5
+_MARGIN = 10  # in favour of the bounds as they are written
 
 
 def widest_real_range(make: Callable[[], gymnasium.Env], spaces: Spaces) -> float:
@@ -32,8 +36,9 @@ def widest_real_range(make: Callable[[], gymnasium.Env], spaces: Spaces) -> floa
         entries = np.flatnonzero(in_doubt & (decade / 10 < width) & (width <= decade))
         is_real = _measured_as_real(make, spaces, entries)
         if is_real is None:
-            is_round = all(map(_is_round, width[entries]))
-            is_real = decade <= _MOSTLY_REAL or not (is_round or is_symmetric[entries].all())
+            # People write "no bound" as a huge number that is round, or the same on both sides.
+            looks_made_up = all(map(_is_round, width[entries])) or is_symmetric[entries].all()
+            is_real = decade <= _MOSTLY_REAL or not looks_made_up
         if not is_real:
             return float(decade / 10)
     return WIDEST_RANGE
@@ -59,7 +64,7 @@ def _measured_as_real(
     if not (size.any() and np.array_equal(at_rest, _outcomes(make, unbounded, 0 * signs))):
         return None
     # Not against rest, since acting at all may have a cost of its own.
-    slight = _outcomes(make, unbounded, 0.25 * signs)
+    slight = _outcomes(make, unbounded, _SLIGHT_ACTION * signs)
 
     def effect(strength: float) -> float:
         change = np.abs(_outcomes(make, unbounded, strength * signs) - slight).mean(0)
@@ -67,9 +72,9 @@ def _measured_as_real(
 
     # An action of size 1 has an effect of about 1 / width in a real range, and else of about 1.
     halfway = np.sqrt(spaces.actions.widths[entries].min() / guesses.action_scale)
-    if effect(1) > 10 / halfway:
+    if effect(1) > _MARGIN / halfway:
         return False
-    return True if 0 < effect(halfway) < 0.5 else None
+    return True if 0 < effect(halfway) < _LARGE_EFFECT else None
 
 
 def _outcomes(make: Callable[[], gymnasium.Env], spaces: Spaces, samples: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from dist_pg.envs import answers
 from dist_pg.envs.playing import play_episode
 from dist_pg.envs.protocol import COMMAND_INDEX
 from dist_pg.envs.task import Task
@@ -68,7 +69,7 @@ def _write_video(player: Player, task: Task, path: Path, steps: int, seed: int, 
         fps = env.metadata.get("render_fps") or _MAX_FPS
         stride, step_numbers = math.ceil(fps / _MAX_FPS), itertools.count()
         brightest: list[int] = []  # of each frame
-        env.reset(seed=seed)
+        answers.reset(env, seed)
         height, width = np.asarray(env.render()).shape[:2]
         writer = imageio_ffmpeg.write_frames(
             str(path),

@@ -12,6 +12,7 @@ from dist_pg.batch import Batch, Delivery, Snapshot
 from dist_pg.caller_state import seed_global_generators
 from dist_pg.config import Config
 from dist_pg.config.groups import MAX_ENVS_PER_WORKER
+from dist_pg.envs import answers
 from dist_pg.envs.backends import BACKENDS
 from dist_pg.envs.protocol import FIRST_TRAINING_INDEX, CanCutEpisodes, CanResize, Envs, Share, Step
 from dist_pg.envs.task import Task
@@ -101,19 +102,24 @@ class Sampler:
         spoiled_before, overtime = self._spoilage.count, 0
 
         while True:
-            if recording.steps < (1 if overtime else fragment * self._count):
-                active = None
+            # In overtime the fragment is done, unless spoiled episodes have taken back every step.
+            least_steps = 1 if overtime else fragment * self._count
+            if recording.steps < least_steps:
+                active = None  # all of them
             elif (active := self._unfinished(overtime)) is None:
                 break
             output, self._memory = policy.output(self._observation, self._memory)
             action = policy.sample(output, self._generator)
-            step, spoiled = self._spoilage.screen(self._envs.step(decode(action), active))
+            with answers.from_a_simulator():
+                step = self._envs.step(decode(action), active)
+            step, spoiled = self._spoilage.screen(step)
             for column in spoiled:
                 recording.drop_episode(column)
                 self._abandon_episode(column)
             recording.add(self._observation, output, action, step)
             episodes += self._advance(step)
-            overtime += active is not None
+            if active is not None:
+                overtime += 1
 
         unfinished = {
             column: self._observation[column]
@@ -151,7 +157,9 @@ class Sampler:
         self._count, share = count, self._share(count, first_index)
         self._envs = self._backend(self._task, share)
         self._envs.set_attributes(self._attributes)
-        self._follow_envs(0, share, self._envs.reset())
+        with answers.from_a_simulator():
+            first_observations = self._envs.reset()
+        self._follow_envs(0, share, first_observations)
 
     def _follow_envs(self, kept: int, added: Share, first_observations: np.ndarray) -> None:
         """Keep the rows of the first `kept` environments, and add rows for the new ones."""

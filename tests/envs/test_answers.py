@@ -149,11 +149,14 @@ class Leaving(Toy):
         raise SystemExit(0)
 
 
-def test_an_environment_that_exits_fails_the_run_and_the_log_says_why(command):
+def many_leaving(num_envs):
+    return gymnasium.vector.SyncVectorEnv([Leaving] * num_envs)
+
+
+@pytest.mark.parametrize("env", [Leaving, many_leaving])
+def test_an_environment_that_exits_fails_the_run_and_the_log_says_why(command, env):
     settings = flags(SMALL)
-    done = command(
-        "train", user_code.name_of(Leaving), *settings, "--out=run", "--tracking-uri=none"
-    )
+    done = command("train", user_code.name_of(env), *settings, "--out=run", "--tracking-uri=none")
     assert done.status == 1
     assert "called sys.exit(0)" in done.err and "sys.exit(0)" in Path("run/log.txt").read_text()
 

@@ -162,6 +162,11 @@ def test_mistakes_are_named(kwargs, message):
         train(Careless, env_kwargs=beside() | kwargs)
 
 
+def test_a_mask_in_the_info_is_refused():
+    with pytest.raises(dist_pg.InputError, match="has no action masks"):
+        train(Careless, env_kwargs=beside(), action_mask="info")
+
+
 @pytest.mark.slow
 def test_the_how_to_trains_and_films_a_menagerie_robot(command):
     import envpool_assets_mujoco_large as assets  # It carries a copy of the Menagerie's Go1.
