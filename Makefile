@@ -25,8 +25,8 @@ test-slow: install
 test-gpu: PYTHON := $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 test-gpu:
 	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no GPU.")'
-	$(PYTHON) -m pytest tests/learning/test_devices.py
-	PYTHONPATH=. $(PYTHON) benchmarks/learner.py --device cuda
+	$(PYTHON) -m pytest tests/learning/test_gpu.py
+	PYTHONPATH=.:$$PYTHONPATH $(PYTHON) benchmarks/learner.py --device cuda
 
 lint: install
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ import itertools
 import math
 import os
 import time
-from statistics import median
+from statistics import fmean, median
 
 import torch
 from tables import print_table
@@ -21,7 +21,8 @@ from threadpoolctl import threadpool_limits
 from torch import nn
 
 from dist_pg import presets
-from dist_pg.learning.learner import Learner, choose_device
+from dist_pg.learning.devices import choose_device
+from dist_pg.learning.learner import Learner
 from dist_pg.policies.kernels import product
 from dist_pg.policies.networks import Agent
 from dist_pg.sampling.sampler import Assignment, Sampler
@@ -113,7 +114,7 @@ def measure(settings: dict, rounds: int) -> list[str]:
         "-".join(map(str, config.policy.hidden)),
         f"{batch.steps:,}",
         f"{config.learner.minibatch:,}",
-        f"{config.learner.passes * batch.steps / median(ours for ours, *_ in times):,.0f}",
+        f"{config.learner.passes * batch.steps / fmean(ours for ours, *_ in times):,.0f}",
         f"{median(ours / plain for ours, plain, *_ in times):.2f}",
         f"{median(bare / ours for ours, _, bare, _ in times):.0%}",
         f"{median(ours / on_all for ours, *_, on_all in times):.2f}",

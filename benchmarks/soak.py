@@ -22,8 +22,8 @@ from measuring import DIST_PG
 from ray.cluster_utils import Cluster
 from tables import print_table
 
-from dist_pg.caller_state import environment
 from dist_pg.distributed.embedded import sealed
+from dist_pg.distributed.patching import environment
 from dist_pg.tracking import store
 
 GOAL = -250  # A random policy gets about -1,200.

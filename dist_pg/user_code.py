@@ -73,10 +73,6 @@ def is_importable(name: str) -> bool:
     return not name.startswith((f"{_SCRIPT}:", f"{_UNNAMED}:"))
 
 
-def is_held(name: str) -> bool:
-    return name in _held
-
-
 def load(name: str) -> Any:
     if isinstance(name, DriverFunction):
         return name.function

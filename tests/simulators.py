@@ -46,12 +46,13 @@ class TensorClocks(VectorEnv):
     single_observation_space = Dict(age=Box(-np.inf, np.inf, (1,)))
     single_action_space = Box(-1, 1, (2,))
 
-    def __init__(self, num_envs, final_key=None, blind=False, declares=True, pay=1.0):
+    def __init__(self, num_envs, final_key=None, blind=False, declares=True, pay=1.0, device="cpu"):
         self.num_envs, self.final_key, self.blind, self.pay = num_envs, final_key, blind, pay
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP} if declares else {}
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        self.age, self.shown = torch.zeros(num_envs), torch.zeros(num_envs, 1)
+        self.age = torch.zeros(num_envs, device=device)
+        self.shown = self.age.new_zeros(num_envs, 1)
 
     def reset(self, *, seed=None, options=None):
         self.age.zero_()
@@ -59,12 +60,14 @@ class TensorClocks(VectorEnv):
 
     def step(self, action):
         assert isinstance(action, torch.Tensor) and action.shape == (self.num_envs, 2)
+        assert action.device == self.age.device
         self.age += 1
-        over, info = self.age == 3 + torch.arange(self.num_envs), {"age": self.age.clone()}
+        lengths = 3 + torch.arange(self.num_envs, device=action.device)
+        over, info = self.age == lengths, {"age": self.age.clone()}
         if self.final_key:
             info[self.final_key] = {"age": self.observe()["age"].clone()}
         self.age[over] = 0
-        reward = torch.full((self.num_envs,), self.pay, requires_grad=True)
+        reward = torch.full_like(self.age, self.pay, requires_grad=True)
         return self.observe(), reward, torch.zeros_like(over), over, info
 
     def observe(self):

@@ -7,8 +7,11 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+from dist_pg.batch import Batch
 from dist_pg.envs import inspection
 from dist_pg.errors import InputError, with_result
+from dist_pg.learning.graphs import CHECKED_UPDATES
+from dist_pg.learning.learner import Learner
 from dist_pg.sampling.sampler import Sampler
 from dist_pg.spaces import brief
 from dist_pg.spaces.described import guesses_about
@@ -58,10 +61,8 @@ def check(target: str, settings: dict[str, Any]) -> Report:
                 delivery = sampler.sample(parts.learner.snapshot(), fragment)
         except InputError as error:
             raise _refusal(dataclasses.replace(report, faults=[str(error)])) from None
-        batch, started = delivery.batch, time.perf_counter()
-        parts.learner.update([batch] * math.ceil(config.sampling.fresh_steps / batch.steps))
-    learning = (time.perf_counter() - started) / parts.learner.env_steps
-    stepping = delivery.busy_seconds / batch.steps
+        learning = _learning_seconds_per_step(parts.learner, delivery.batch)
+    stepping = delivery.busy_seconds / delivery.batch.steps
     return dataclasses.replace(
         report,
         warnings=[*report.warnings, *delivery.notices.values()],
@@ -70,6 +71,15 @@ def check(target: str, settings: dict[str, Any]) -> Report:
         learner_microseconds=learning * 1e6,
         suggested_workers=math.ceil(stepping / learning),
     )
+
+
+def _learning_seconds_per_step(learner: Learner, batch: Batch) -> float:
+    """A GPU's first updates capture its graphs and check them, so a later one counts."""
+    copies = math.ceil(learner.config.sampling.fresh_steps / batch.steps)
+    for _ in range(1 + (CHECKED_UPDATES if learner.device_type == "cuda" else 0)):
+        started = time.perf_counter()
+        learner.update([dataclasses.replace(batch, version=learner.version)] * copies)
+    return (time.perf_counter() - started) / (copies * batch.steps)
 
 
 def _refusal(report: Report) -> InputError:

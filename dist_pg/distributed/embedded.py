@@ -16,8 +16,8 @@ import psutil
 import ray
 from ray._private import ray_constants
 
-from dist_pg.caller_state import environment, replaced
 from dist_pg.distributed import quick_start
+from dist_pg.distributed.patching import environment, replaced
 from dist_pg.errors import TrainingError
 
 # Ray sends a value with its call up to this size, and else through the object store. Its default of

@@ -16,8 +16,8 @@ import requests
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
-from dist_pg.caller_state import environment
 from dist_pg.distributed.connection import TOKEN_ADVICE
+from dist_pg.distributed.patching import environment
 from dist_pg.errors import InputError, TrainingError
 
 _STOP_WAIT = "RAY_JOB_STOP_WAIT_TIME_S"

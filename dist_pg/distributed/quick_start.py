@@ -8,8 +8,8 @@ from typing import Any
 from ray._private import ray_constants, services, utils
 from ray._private.node import Node
 
-from dist_pg.caller_state import replaced
 from dist_pg.distributed import idle_agent
+from dist_pg.distributed.patching import replaced
 
 # These report usage, scale nodes and forward logs.
 _UNUSED_SERVICES = "start_api_server", "start_monitor", "start_log_monitor"

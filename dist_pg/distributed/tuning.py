@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from dist_pg import user_code
-from dist_pg.caller_state import environment
 from dist_pg.distributed.connection import Connection
+from dist_pg.distributed.patching import environment
 from dist_pg.errors import InputError, suggest, summary
 from dist_pg.extras import require_extra
 

@@ -86,10 +86,12 @@ def _checked(found: object, inputs: Inputs) -> Terms:
             f"An estimator should return dist_pg.estimators.Terms, not {type(found).__name__}."
         )
     shape, tensors = tuple(inputs.reward.shape), {}
-    for name in ("log_weight", "returns", "value_target"):
+    optional = [] if found.capped is None else ["capped"]
+    for name in ("log_weight", "returns", "value_target", *optional):
         tensor = getattr(found, name)
         if not hasattr(tensor, "detach") or tensor.shape != shape:
             given = tuple(tensor.shape) if hasattr(tensor, "detach") else type(tensor).__name__
             raise ValueError(f"Terms.{name} should be a tensor of shape {shape}, not {given}.")
-        tensors[name] = tensor.detach().to(inputs.log_ratio)
+        like = inputs.log_ratio.device if name == "capped" else inputs.log_ratio
+        tensors[name] = tensor.detach().to(like)
     return dataclasses.replace(found, **tensors)

@@ -35,7 +35,11 @@ def run_and_capture(work: Work) -> Work:
         work()
     main.wait_stream(side)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+    # After a failed capture, `torch.cuda.graph` alone would leave the side stream current.
+    with (
+        torch.cuda.stream(side),
+        torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"),
+    ):
         work()
     return graph.replay
 

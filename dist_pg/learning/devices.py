@@ -1,4 +1,4 @@
-"""`device: auto`. Small networks often learn faster on a CPU, so both devices get a short trial."""
+"""Where the learner runs. Small networks may be faster on a CPU, so `auto` holds a short trial."""
 
 import dataclasses
 import logging
@@ -10,17 +10,24 @@ import torch
 
 from dist_pg.batch import Batch
 from dist_pg.config import Config
-from dist_pg.errors import summary
+from dist_pg.errors import InputError, summary
 from dist_pg.learning.graphs import CHECKED_UPDATES
-from dist_pg.learning.learner import Learner, choose_device
+from dist_pg.learning.learner import Learner
 from dist_pg.policies.networks import Agent
 from dist_pg.spaces import Spaces
 
-_TIMED_UPDATES, _MOST_MINIBATCHES = 3, 4
+_TIMED_UPDATES, _MOST_MINIBATCHES, _LONGEST_WINDOW = 3, 4, 4
 _LONG_SECONDS = 1.0
 _CPU = torch.device("cpu")
 
 log = logging.getLogger(__name__)
+
+
+def choose_device(setting: str) -> torch.device:
+    """With no trial: under `auto`, a GPU if there is one."""
+    if setting == "cuda" and not torch.cuda.is_available():
+        raise InputError(f"device is cuda, but torch {torch.__version__} finds no GPU here.")
+    return torch.device("cuda" if setting != "cpu" and torch.cuda.is_available() else "cpu")
 
 
 def fastest_device(config: Config, spaces: Spaces) -> torch.device:
@@ -42,19 +49,20 @@ def fastest_device(config: Config, spaces: Spaces) -> torch.device:
 def seconds_per_update(config: Config, spaces: Spaces, device: torch.device) -> float:
     """Of a learner that is then thrown away. It calls none of the user's functions."""
     plain = {"estimator": "gae", "learner.schedule": "constant", "learner.extra_loss": None}
-    own = {setting: plain[setting] for setting in config.learner_functions()}
+    own: dict[str, object] = {setting: plain[setting] for setting in config.learner_functions()}
+    if config.learner.extra_loss:  # The real learner will have none either.
+        own["learner.cuda_graphs"] = False
     config = config.changed(**own, **{"guide.dataset": None, "lr": 0, "learner.critic_lr": 0})
     learner = Learner(Agent(spaces, config.policy, seed=0), config, device, seed=0)
-    batch, fastest = _made_up_batch(config, spaces), math.inf
-    warm_up = 0 if device.type == "cpu" else max(CHECKED_UPDATES, config.learner.window)
-    for number in range(warm_up + _TIMED_UPDATES):
+    batch, seconds = _made_up_batch(config, spaces), []
+    warm_up = max(CHECKED_UPDATES, min(config.learner.window, _LONGEST_WINDOW))
+    for _ in range(warm_up + _TIMED_UPDATES):
         began = time.perf_counter()
         learner.update([dataclasses.replace(batch, version=learner.version)])
-        if number >= warm_up:
-            fastest = min(fastest, time.perf_counter() - began)
-            if fastest > _LONG_SECONDS:
-                break
-    return fastest
+        seconds.append(time.perf_counter() - began)
+        if device.type == "cpu" and seconds[-1] > _LONG_SECONDS:  # No warm-up explains that.
+            return seconds[-1]
+    return min(seconds[warm_up:])
 
 
 def _made_up_batch(config: Config, spaces: Spaces) -> Batch:

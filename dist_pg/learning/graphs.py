@@ -39,7 +39,7 @@ class Graphs:
 
 class GraphedStep:
     def __init__(self, graphs: Graphs, state: Sequence[Tensor]) -> None:
-        self.updates = 0
+        self.updates = 0  # that this graph has served, with the present one
         self.columns: list[Tensor] = []
         self.rates: list[Tensor] = []
         self.scratch: Scratch = {}  # The graph writes into these, so they must live as long.
@@ -53,6 +53,7 @@ class GraphedStep:
         """A graph holds its shapes and `constants`, so others need a new one."""
         if self._key != (key := (rows, constants)):
             self._key, self._replay, self.scratch = key, None, {}
+            self.updates = 1
             self.columns = [table.new_empty(rows, *table.shape[1:]) for table in tables]
             self.rates = [self._state[0].new_zeros((), dtype=torch.float32) for _ in rates]
         for tensor, rate in zip(self.rates, rates, strict=True):

@@ -10,7 +10,8 @@ from torch import Tensor
 from dist_pg import user_code
 from dist_pg.batch import Batch, Snapshot, joined
 from dist_pg.config import Config, LearnerConfig
-from dist_pg.errors import InputError, TrainingError
+from dist_pg.config.settings import MINIBATCH_RULES
+from dist_pg.errors import TrainingError
 from dist_pg.learning import critic, cuda, diagnostics, step_size
 from dist_pg.learning.extra_loss import ExtraLoss
 from dist_pg.learning.graphs import Graphs
@@ -32,12 +33,6 @@ from dist_pg.policies.networks import Actor, Agent, Critic
 # From this size on, the critic gets a thread of its own, and so any core that is idle. A smaller
 # one spends too much of its time in Python, which runs one thread at a time.
 WEIGHTS_FOR_A_THREAD = 15_000
-
-
-def choose_device(setting: str) -> torch.device:
-    if setting == "cuda" and not torch.cuda.is_available():
-        raise InputError(f"device is cuda, but torch {torch.__version__} finds no GPU here.")
-    return torch.device("cuda" if setting != "cpu" and torch.cuda.is_available() else "cpu")
 
 
 def _optimizer(network: Actor | Critic, settings: LearnerConfig) -> Optimizer:
@@ -81,7 +76,7 @@ class Learner(BaseLearner):
             is_plain
             and device.type == "cpu"
             and config.learner.threads == 1
-            and config.update in ("clip", "ppo")
+            and config.update in MINIBATCH_RULES
             and len(self.optimizers["critic"].weights) >= WEIGHTS_FOR_A_THREAD
         )
         self._shuffler = Shuffler(
@@ -96,6 +91,8 @@ class Learner(BaseLearner):
         return self.agent.actor.snapshot(self.version)
 
     def state(self) -> LearnerState | None:
+        if not self._is_between_updates:  # After a GPU's failure, copying would fail as well.
+            return None
         parts = {"agent": self.agent.state_dict(), "profile": self._profile.sums}
         parts["step_size"] = {"kl_factor": self._kl_factor}
         parts["search"] = {"informative_updates": self._search.informative_updates}
@@ -106,11 +103,7 @@ class Learner(BaseLearner):
             for part, state in parts.items()
             for name, tensor in state.items()
         }
-        return (
-            LearnerState(self.env_steps, self.version, tensors)
-            if self._is_between_updates
-            else None
-        )
+        return LearnerState(self.env_steps, self.version, tensors)
 
     def restore(self, state: LearnerState) -> None:
         self.agent.load_state_dict(state.part("agent"))
@@ -212,7 +205,7 @@ class Learner(BaseLearner):
     def _update_actor(self, update: Update) -> dict[str, Tensor]:
         scored, optimizer, step_scale = update.scored, update.optimizer, update.step_scale
         probe = diagnostics.Probe(update.actor, scored)
-        optimizer.std_lr_factor = self.config.learner.std_lr_factor
+        optimizer.std_lr_factor.fill_(self.config.learner.std_lr_factor)
         for gaussian in gaussians_in(update.actor.distribution):
             gaussian.bonus_std_limit = self.config.learner.bonus_std_limit
         if self._extra_loss:

@@ -43,9 +43,11 @@ class Optimizer:
         rotated: Sequence[Tensor] = (),
         log_stds: Sequence[Tensor] = (),
     ) -> None:
-        self._settings, self.std_lr_factor = settings, settings.std_lr_factor
+        self._settings = settings
         self.parameters = [each for each in module.parameters() if each.requires_grad]
         self.weights = torch.cat([each.detach().reshape(-1) for each in self.parameters])
+        # A tensor, because a run changes it often and a CUDA graph would keep a number.
+        self.std_lr_factor = self.weights.new_tensor(settings.std_lr_factor)
         flat = self.weights.new_zeros(5, len(self.weights))
         self.gradient, self._capped_gradient, self._change, self._momentum, self._square = flat
         scalars = flat.new_tensor([0, 1, settings.max_grad_norm, 0, 0], dtype=torch.float32)

@@ -1,6 +1,7 @@
 """A live run's contact with the outside: it reports its state, and obeys requests.
 
-`scale` and `stop` come as files in the run's folder, and a callback's changes as calls.
+`scale` and `stop` come as files in the run's folder, and a callback's changes as calls. Every few
+seconds it also lets `autoscale` and `reuse` judge who has waited.
 """
 
 import logging
@@ -56,7 +57,7 @@ class LiveControl:
         self._scale_requests = 0
         self._workers = config.worker_count  # what `auto` stands for at the moment
         self._reuse, self._idle_cores = 1.0, reuse.IdleCores()
-        self._reuse_that_fits = (config.learner.max_replay_bytes / replay_bytes) ** 2
+        self._reuse_that_fits = reuse.most_that_fits(config, replay_bytes)
         self._waiting: tuple[float, float] | None = None
 
     def tick(self) -> None:

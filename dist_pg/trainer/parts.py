@@ -16,8 +16,8 @@ from dist_pg.distributed import bundle
 from dist_pg.envs import backends
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError, summary
-from dist_pg.learning.device_trial import fastest_device
-from dist_pg.learning.learner import Learner, choose_device
+from dist_pg.learning.devices import choose_device, fastest_device
+from dist_pg.learning.learner import Learner
 from dist_pg.learning.network_checks import check_own_network
 from dist_pg.learning.steps import Steps
 from dist_pg.policies.networks import Agent

@@ -45,6 +45,11 @@ def with_reuse(config: Config, factor: float) -> Config:
     )
 
 
+def most_that_fits(config: Config, replay_bytes: int) -> float:
+    """The replay grows with the factor's square root."""
+    return (config.learner.max_replay_bytes / replay_bytes) ** 2
+
+
 class IdleCores:
     """How many of this process's cores have been idle, on average, since the last look."""
 

@@ -14,10 +14,10 @@ from ray.cluster_utils import Cluster
 from ray.job_submission import JobSubmissionClient
 
 import dist_pg
-from dist_pg.caller_state import environment
 from dist_pg.distributed.embedded import sealed
 from dist_pg.distributed.jobs import Jobs
 from dist_pg.distributed.learners import LearnerGroup
+from dist_pg.distributed.patching import environment
 from dist_pg.storage.status_report import LOG_PREFIX, StatusReport
 from dist_pg.tracking import store
 from tests.servers import free_port

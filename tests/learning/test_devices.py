@@ -1,4 +1,4 @@
-"""The CUDA path. On torch's `meta` device, which holds no data, any read by the host fails."""
+"""The CUDA path without a GPU. On torch's `meta` device any read by the host fails."""
 
 import dataclasses
 import subprocess
@@ -10,8 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-import dist_pg
-from dist_pg.learning import cuda, device_trial
+from dist_pg.learning import cuda, devices
 from dist_pg.learning.eigenbasis import Eigenbasis
 from dist_pg.learning.graphs import Graphs
 from dist_pg.learning.minibatches import Shuffler
@@ -21,8 +20,6 @@ from dist_pg.learning.scoring import score
 from dist_pg.learning.steps import Steps
 from dist_pg.policies import kernels
 from tests.support import assignment, parts
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 @pytest.mark.parametrize("continuous", [False, True])
@@ -86,8 +83,8 @@ class Tape(TorchDispatchMode):
                     kept.data.copy_(new)
 
 
-def eager_and_taped(monkeypatch, capture=Tape.run_and_capture, updates=5, **settings):
-    """Two learners after the same batches, and how often the second has captured."""
+def eager_and_taped(monkeypatch, capture=Tape.run_and_capture, later=None, **settings):
+    """Two learners agree, also once their settings change `later`. Returns the captures."""
     captures = []
     monkeypatch.setattr(cuda, "run_and_capture", lambda work: captures.append(1) or capture(work))
     monkeypatch.setattr(kernels, "avoids_mkl", lambda tensor: False)  # as on a GPU
@@ -95,7 +92,9 @@ def eager_and_taped(monkeypatch, capture=Tape.run_and_capture, updates=5, **sett
     settings = {"learner.minibatch": 16, "learner.optimizer": "adam", "steps": 64 * 6} | settings
     (eager, sampler), (taped, _) = (parts("Ragged", **settings) for _ in range(2))
     taped._shuffler = dataclasses.replace(taped._shuffler, graphs=Graphs())
-    for _ in range(updates):
+    for number in range(5):
+        if number == 3 and later:
+            eager.config = taped.config = eager.config.changed(**later)
         batch = sampler.sample(eager.snapshot(), 16).batch
         eager.update([batch])
         taped.update([batch])
@@ -118,6 +117,18 @@ def test_one_capture_serves_a_growing_replay_and_a_falling_step_size(
 def test_a_replayed_soap_step_is_the_eager_one_where_float32_holds_the_step_size(monkeypatch):
     rates = {"lr": 2**-10, "learner.critic_lr": 2**-8, "learner.schedule": "constant"}
     assert eager_and_taped(monkeypatch, **rates, **{"learner.optimizer": "soap"}) == 2
+
+
+def test_more_reuse_needs_no_new_capture(monkeypatch):
+    later = {"learner.std_lr_factor": 0.1, "learner.passes": 8, "learner.window": 8}
+    assert eager_and_taped(monkeypatch, later=later, env_kwargs={"continuous": True}) == 2
+
+
+def test_a_graph_that_is_captured_anew_is_checked_anew(monkeypatch, caplog):
+    captures = iter([Tape.run_and_capture, Tape.run_and_capture, replays_nothing])
+    later = {"learner.entropy_bonus": 0.1}
+    assert eager_and_taped(monkeypatch, lambda work: next(captures)(work), later) == 3
+    assert ["goes on without them" in text for text in caplog.messages] == [True]
 
 
 def cannot_capture(work):
@@ -152,7 +163,7 @@ def test_orthogonal_iteration_finds_the_axes_that_a_decomposition_does():
     [(0.001, "cuda", "takes cuda"), (9.0, "cpu", "takes cpu"), (None, "cpu", "The GPU fails")],
 )
 def test_auto_takes_the_faster_device_and_says_so(on_gpu, chosen, said, monkeypatch, caplog):
-    def seconds(config, spaces, device, real=device_trial.seconds_per_update):
+    def seconds(config, spaces, device, real=devices.seconds_per_update):
         if device.type == "cpu":
             return real(config, spaces, device) + 0.01
         if on_gpu is None:
@@ -160,10 +171,10 @@ def test_auto_takes_the_faster_device_and_says_so(on_gpu, chosen, said, monkeypa
         return on_gpu
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(device_trial, "seconds_per_update", seconds)
+    monkeypatch.setattr(devices, "seconds_per_update", seconds)
     shared = assignment("Bars", device="auto", **{"learner.extra_loss": lambda batch: 1 / 0})
     with caplog.at_level("INFO"):
-        assert device_trial.fastest_device(shared.config, shared.task.spaces).type == chosen
+        assert devices.fastest_device(shared.config, shared.task.spaces).type == chosen
     assert said in caplog.text
 
 
@@ -173,79 +184,10 @@ def test_convolutions_are_in_full_precision_only_during_an_update():
     assert torch.backends.cudnn.allow_tf32
 
 
-class Recurrent(torch.nn.Module):
-    def __init__(self, shape):
-        super().__init__()
-        self.lstm = torch.nn.LSTM(1, 4, batch_first=True)
-
-    def forward(self, inputs):
-        return self.lstm(inputs.flatten(1)[..., None])[0][:, -1]
-
-
-@needs_gpu
-@pytest.mark.parametrize(("env", "network"), [("Bars", None), ("Ragged", Recurrent)])
-def test_a_cnn_or_an_lstm_trains_and_gives_its_own_steps_the_ratio_1(env, network):
-    learner, sampler = parts(
-        env, torch.device("cuda"), **{"policy.network": network, "learner.window": 1}
-    )
-    for _ in range(3):
-        metrics = learner.update([sampler.sample(learner.snapshot(), 16).batch])
-    assert abs(metrics["policy/kl_to_behavior"]) < 1e-8
-
-
-@needs_gpu
-@pytest.mark.parametrize("continuous", [False, True])
-def test_cuda_graphs_change_nothing(continuous):
-    settings = {"env_kwargs": {"continuous": continuous}, "learner.minibatch": 16}
-    settings["learner.optimizer"] = "adam"
-    (eager, sampler), (graphed, _) = (
-        parts("Ragged", torch.device("cuda"), **settings, **{"learner.cuda_graphs": on})
-        for on in (False, True)
-    )
-    for _ in range(5):
-        batch = sampler.sample(eager.snapshot(), 16).batch
-        eager.update([batch])
-        graphed.update([batch])
-    assert not graphed._shuffler.graphs.has_failed
-    weights = (learner.snapshot().weights for learner in (graphed, eager))
-    torch.testing.assert_close(*weights, rtol=1e-3, atol=1e-5)
-
-
-@needs_gpu
-@pytest.mark.parametrize("update", RULES)
-@pytest.mark.parametrize("memory", [0, 3])
-def test_a_gpu_learns_what_the_cpu_learns(update, memory):
-    settings = {"env_kwargs": {"continuous": True}, "policy": {"memory": memory}, "update": update}
-    settings["learner.optimizer"] = "adam"  # rounding decides the axes where variances are equal
-    on_cpu, sampler = parts("Ragged", **settings)
-    on_gpu, _ = parts("Ragged", torch.device("cuda"), **settings)
-    for _ in range(3):
-        batch = sampler.sample(on_cpu.snapshot(), 16).batch
-        on_cpu.update([batch])
-        on_gpu.update([batch])
-    snapshots = (dataclasses.asdict(learner.snapshot()) for learner in (on_gpu, on_cpu))
-    torch.testing.assert_close(*snapshots, rtol=1e-2, atol=2e-3)
-    assert all(entry.steps.reward.is_cuda for entry in on_gpu._replay.usable(on_gpu.version, 9))
-
-
-@needs_gpu
-def test_a_short_training_on_the_gpu_learns():
-    result = dist_pg.train(
-        "CartPole-v1",
-        steps=60_000,
-        workers=0,
-        device="cuda",
-        tracking_uri="none",
-        run={"log_model": False},
-    )
-    assert result.device == "cuda"
-    assert result.evaluation_return > 300
-
-
-def test_these_tests_and_a_training_need_neither_ray_nor_mlflow():
+def test_the_gpu_tests_and_a_training_need_neither_ray_nor_mlflow():
     script = (
         "import sys; sys.modules.update(ray=None, mlflow=None);"
-        "import tests.conftest, tests.learning.test_devices, tests.support as support;"
+        "import tests.conftest, tests.learning.test_gpu, tests.support as support;"
         "print(support.train('CartPole-v1', steps=64).status)"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

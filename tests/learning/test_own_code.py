@@ -39,6 +39,7 @@ def test_an_estimator_of_ones_own_can_equal_a_named_one_and_may_overwrite_its_in
     [
         (lambda terms: terms.returns, "should return dist_pg.estimators.Terms"),
         (lambda terms: dataclasses.replace(terms, returns=terms.returns[:, None]), r"\(64, 1\)"),
+        (lambda terms: dataclasses.replace(terms, capped=np.zeros(64)), "capped should be a"),
         (lambda terms: dataclasses.replace(terms, log_weight=0.0), "log_weight should be a tensor"),
         (
             lambda terms: dataclasses.replace(terms, returns=terms.returns / 0),

@@ -68,12 +68,7 @@ def _passes(update: Update, reference: Tensor, room: Tensor) -> Outcome:
         update.minibatches,
         tables=[scored.inputs, table],
         rates=[lr, update.entropy_bonus],
-        constants=(
-            has_bonus,
-            settings.mean_penalty,
-            settings.std_lr_factor,
-            settings.bonus_std_limit,
-        ),
+        constants=(has_bonus, settings.mean_penalty, settings.bonus_std_limit),
     )
     return Outcome(reference, room, update.optimizer.take_mean_norm())
 
