@@ -202,16 +202,18 @@ def race_cells(runs: list[dict]) -> list[str]:
 
 def draw(races: dict[Race, dict[str, list[dict]]]) -> None:
     figure, lines = Figure(figsize=(3 * len(races) + 1.5, 3), layout="constrained"), {}
-    names = list(dict.fromkeys(name for runs in races.values() for name in runs))
+    names = dict.fromkeys(name for runs in races.values() for name in runs if name != "dist_pg")
+    colors = {"dist_pg": "black"} | {name: f"C{index}" for index, name in enumerate(names)}
     panels = figure.subplots(1, len(races), squeeze=False)[0]
     for axes, (race, by_contender) in zip(panels, races.items(), strict=True):
         for name, runs in by_contender.items():
             for run in (run for run in runs if run["curve"]):
                 seconds, _, returns = zip(*run["curve"], strict=True)
-                [lines[name]] = axes.plot(seconds, returns, f"C{names.index(name)}", linewidth=1.2)
-        axes.axhline(race.goal, color="black", linestyle=":", linewidth=1)
-        axes.set(title=str(race), xlabel="Seconds from the command's start", xlim=0)
+                [lines[name]] = axes.plot(seconds, returns, colors[name], linewidth=1.2)
+        axes.axhline(race.goal, color="gray", linestyle=":", linewidth=1)
+        axes.set(title=str(race), xlim=0)
     panels[0].set_ylabel("Return")
+    figure.supxlabel("Seconds from the command's start", fontsize="medium")
     figure.legend(lines.values(), lines.keys(), loc="outside right center")
     figure.savefig(PAGE.with_name("race.png"), dpi=90)
 
