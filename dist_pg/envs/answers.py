@@ -53,7 +53,7 @@ def step(env: gymnasium.Env, action: Any) -> tuple[Any, float, bool, bool, dict[
 
 @contextmanager
 def from_a_simulator() -> Iterator[None]:
-    """For environments of any kind: these two would pass for a clean exit and for our own error."""
+    """Unmarked, its `sys.exit(0)` would look like success, and its `OSError` like dist_pg's."""
     try:
         yield
     except (OSError, SystemExit) as error:

@@ -50,7 +50,7 @@ def seconds_per_update(config: Config, spaces: Spaces, device: torch.device) -> 
     """Of a learner that is then thrown away. It calls none of the user's functions."""
     plain = {"estimator": "gae", "learner.schedule": "constant", "learner.extra_loss": None}
     own: dict[str, object] = {setting: plain[setting] for setting in config.learner_functions()}
-    if config.learner.extra_loss:  # The real learner will have none either.
+    if config.learner.extra_loss:  # With one, the real learner cannot use graphs.
         own["learner.cuda_graphs"] = False
     config = config.changed(**own, **{"guide.dataset": None, "lr": 0, "learner.critic_lr": 0})
     learner = Learner(Agent(spaces, config.policy, seed=0), config, device, seed=0)
@@ -60,7 +60,7 @@ def seconds_per_update(config: Config, spaces: Spaces, device: torch.device) -> 
         began = time.perf_counter()
         learner.update([dataclasses.replace(batch, version=learner.version)])
         seconds.append(time.perf_counter() - began)
-        if device.type == "cpu" and seconds[-1] > _LONG_SECONDS:  # No warm-up explains that.
+        if device.type == "cpu" and seconds[-1] > _LONG_SECONDS:  # It would get no faster.
             return seconds[-1]
     return min(seconds[warm_up:])
 
