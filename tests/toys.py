@@ -318,3 +318,27 @@ class Levelled(Toy):
         if self.poison and Path(self.poison).exists() and first_to_claim(self.poison, "taken"):
             os._exit(1)
         return float(self.level), False
+
+
+@toy("Duel", max_episode_steps=4)
+class Duel(Toy):
+    """Pays for an action that the newest policy of the league does not take."""
+
+    observation_space = Box(-np.inf, np.inf, (2,))
+    action_space = Box(-1, 1, (1,))
+    league = ()
+
+    def observe(self):
+        self.seen = self.np_random.normal(size=2).astype(np.float32)
+        return self.seen
+
+    def act(self, action):
+        theirs = self.league[-1].act(self.seen) if self.league else 0
+        return float(np.abs(action - theirs).sum()), False
+
+
+def grow_league(run):
+    if run.updates % 8 == 0:
+        run.state["league"] = [*run.state.get("league", []), run.policy()][-2:]
+        run.set_env(league=run.state["league"])
+        run.set(learner={"entropy_bonus": 0.01, "passes": 3})

@@ -1,6 +1,6 @@
 """Records what a release offers and stores, for `test_promises.py` to hold later ones to.
 
-    python -m tests.release.record_release tests/samples/release-N
+    python -m tests.release.record_release tests/samples/release-N [RUN ...]
 
 It uses the public interface only, apart from listing the commands' flags.
 """
@@ -30,6 +30,7 @@ NESTED = Spaces(
     Tuple([MultiDiscrete([2, 3], start=[4, -1]), Box(0, 5, (2, 1))]),
 )
 PRIVILEGED = Spaces(Dict(sensors=Box(-9, 9, (2,)), truth=Box(-9, 9, (3,))), Box(-1, 1, (2,)))
+PICTURES = Spaces(Dict(camera=Box(0, 255, (16, 16), np.uint8), v=Box(0, 4, (2,))), Box(-1, 1, (1,)))
 RUNS = {
     "gaussian": ("Ragged", {"env_kwargs": {"continuous": True}}),
     "hopper": ("Hopper-v5", {"policy.std": "state-dependent"}),
@@ -40,10 +41,10 @@ RUNS = {
         "AnySpaces",
         {"env_kwargs": {"spaces": PRIVILEGED.to_json()}, "policy.critic_only": ["truth"]},
     ),
+    "image": ("AnySpaces", {"env_kwargs": {"spaces": PICTURES.to_json()}, "lr": 1e-4}),
+    "league": ("Duel", {"callbacks": ["tests.toys:grow_league"]}),
 }
-# The optimizer renews its axes at steps 41 and 81, where rounding could change them. Both totals
-# lie between, so the resumed run is the same on any machine.
-STEPS, RESUMED_STEPS = 64 * 22, 64 * 28
+STEPS = 64 * 22
 
 
 def flags_by_command():
@@ -108,6 +109,18 @@ def behaviour(run, observations):
     return plain(steps)
 
 
+def leagues_actions(run, observations):
+    """What the stored league does, as a callback finds it when the run resumes."""
+    found = []
+
+    def look(live):
+        found.extend([each.act(seen) for seen in observations] for each in live.state["league"])
+        live.stop()
+
+    dist_pg.resume(run, steps=2 * STEPS, callbacks=[look])
+    return plain(found)
+
+
 def plain(value):
     return json.loads(json.dumps(value, default=lambda array: np.asarray(array).tolist()))
 
@@ -125,9 +138,8 @@ def some_observations(env, settings):
 def record_run(name, destination):
     env, settings = RUNS[name]
     small = SMALL | {"policy.hidden": [4, 3], "run.keep_checkpoints": 1, "run.log_every": 1000}
-    result = dist_pg.train(
-        toy(env), steps=STEPS, lr=0.01, out=name, tracking_uri="none", **small | settings
-    )
+    small |= {"steps": STEPS, "lr": 0.01}
+    result = dist_pg.train(toy(env), out=name, tracking_uri="none", **small | settings)
     # The log, the status and the manifest's folders name the machine that recorded them.
     skipped = shutil.ignore_patterns("log.txt", "status.json", ".lock")
     stored = shutil.copytree(name, destination / name, ignore=skipped)
@@ -137,8 +149,8 @@ def record_run(name, destination):
 
     observations = some_observations(env, settings)
     expected = {"observations": observations, "stored": behaviour(name, observations)}
-    ask("resume", name, f"--steps={RESUMED_STEPS}")
-    expected["resumed"] = behaviour(name, observations)
+    if name == "league":
+        expected["league"] = leagues_actions(name, observations)
     (stored / "expected.json").write_text(json.dumps(expected))
     return result
 
@@ -176,4 +188,7 @@ def record(destination):
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        record(folder)
+        for chosen in sys.argv[2:]:
+            record_run(chosen, folder)
+        if not sys.argv[2:]:
+            record(folder)
