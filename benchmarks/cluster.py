@@ -159,12 +159,12 @@ def costs() -> None:
     import torch
     from threadpoolctl import threadpool_limits
 
-    from dist_pg.batch import joined
     from dist_pg.distributed import messages
     from dist_pg.distributed.connection import connect
     from dist_pg.distributed.pool import WorkerPool
+    from dist_pg.experience.batch import joined
     from dist_pg.learning.steps import Steps
-    from dist_pg.targets import resolve
+    from dist_pg.planning.targets import resolve
     from dist_pg.trainer.parts import Parts
 
     def milliseconds(work, times: int) -> float:

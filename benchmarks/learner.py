@@ -23,11 +23,11 @@ from torch import nn
 from dist_pg import presets
 from dist_pg.learning.devices import choose_device
 from dist_pg.learning.learner import Learner
+from dist_pg.planning.targets import resolve
 from dist_pg.policies.kernels import product
 from dist_pg.policies.networks import Agent
 from dist_pg.sampling.sampler import Assignment, Sampler
 from dist_pg.sampling.seeds import Seeds
-from dist_pg.targets import resolve
 
 CORES = os.sched_getaffinity(0)
 

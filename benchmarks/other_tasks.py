@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from measuring import DIST_PG, Results, curve, watch
 from tables import PAGE, print_table
 
-from dist_pg.targets import resolve
+from dist_pg.planning.targets import resolve
 
 DOCS = PAGE.parent
 GO1, PONG, SPREAD = "Go1JoystickFlatTerrain-v1", "Pong-v5", "mpe2.simple_spread_v4:parallel_env"

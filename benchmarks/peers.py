@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from measuring import DIST_PG, Results, curve, watch
 from tables import PAGE, print_table
 
-from dist_pg.targets import resolve
+from dist_pg.planning.targets import resolve
 
 TUNED = ["rl_games", "sb3", "sample-factory"]  # These publish settings for each task,
 RLLIB = ["rllib-ppo", "rllib-appo"]  # and these for HalfCheetah.

@@ -17,10 +17,10 @@ from threadpoolctl import threadpool_limits
 
 from dist_pg.envs.batched import BY_ENTRY_POINT
 from dist_pg.envs.batched.stepping import stop_profiler
+from dist_pg.planning.targets import resolve
 from dist_pg.policies.networks import Agent
 from dist_pg.sampling.sampler import Assignment, Sampler
 from dist_pg.sampling.seeds import Seeds
-from dist_pg.targets import resolve
 
 TASKS = [f"{batched.__name__}-v5" for batched in BY_ENTRY_POINT.values()]
 

@@ -20,10 +20,10 @@ from threadpoolctl import threadpool_limits
 
 from dist_pg.envs import backends
 from dist_pg.envs.batched.stepping import stop_profiler
+from dist_pg.planning.targets import resolve
 from dist_pg.policies.networks import Agent
 from dist_pg.sampling.sampler import Assignment, Sampler
 from dist_pg.sampling.seeds import Seeds
-from dist_pg.targets import resolve
 
 HOW_TO = Path(__file__).resolve().parent.parent / "docs/own-robot.md"
 ENVS, FRAGMENT = 32, 16

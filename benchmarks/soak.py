@@ -23,7 +23,7 @@ from ray.cluster_utils import Cluster
 from tables import print_table
 
 from dist_pg.distributed.embedded import sealed
-from dist_pg.distributed.patching import environment
+from dist_pg.process.variables import environment
 from dist_pg.tracking import store
 
 GOAL = -250  # A random policy gets about -1,200.

@@ -19,7 +19,7 @@ from scipy import stats
 from tables import print_table
 
 from dist_pg.config import Config
-from dist_pg.targets import resolve
+from dist_pg.planning.targets import resolve
 
 METHODS = {
     "causal": "--estimator=causal",

@@ -3,8 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from dist_pg import caller_state, estimators
+from dist_pg import estimators
 from dist_pg.errors import InputError, TrainingError
+from dist_pg.process import caller_state
 
 __all__ = [
     "Evaluation",

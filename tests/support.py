@@ -10,15 +10,15 @@ import numpy as np
 import torch
 
 import dist_pg
-from dist_pg.batch import Batch
 from dist_pg.envs import backends
+from dist_pg.experience.batch import Batch
 from dist_pg.learning.learner import Learner
+from dist_pg.planning.targets import resolve
 from dist_pg.policies.networks import Agent
 from dist_pg.sampling.sampler import Assignment, Sampler
 from dist_pg.sampling.seeds import Seeds
 from dist_pg.storage import checkpoints
 from dist_pg.storage.run_folder import RunFolder
-from dist_pg.targets import resolve
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "tests/samples"

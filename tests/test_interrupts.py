@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from dist_pg import interrupts
+from dist_pg.process import interrupts
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import typer
 
-from dist_pg import interrupts
 from dist_pg.cli import experiments, live_runs, options, recorded_data, trained_policy, training
 from dist_pg.errors import InputError, TrainingError, is_from_user_code
+from dist_pg.process import interrupts
 
 app = typer.Typer(
     help="Distributed policy gradients from stale, reused batches.",

@@ -32,8 +32,8 @@ def config(
     as_json: options.Json = False,
 ) -> None:
     """Print the settings that train would use, as a config file."""
-    from dist_pg import yaml_text
     from dist_pg.commands.config import config
+    from dist_pg.config import yaml_text
 
     with output.stdout_to_stderr():
         resolved = config(target, settings, tracking_uri)

@@ -3,10 +3,11 @@
 import logging
 from typing import Any
 
-from dist_pg import presets, targets
+from dist_pg import presets
 from dist_pg.config import Config, PolicyConfig, changes
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError
+from dist_pg.planning import targets
 from dist_pg.tracking import lookup
 
 log = logging.getLogger(__name__)

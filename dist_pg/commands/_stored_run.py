@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dist_pg import user_code
 from dist_pg.config import Config
 from dist_pg.envs.task import Task
+from dist_pg.planning.targets import find_task
+from dist_pg.process import user_code
 from dist_pg.storage import checkpoints, locations
 from dist_pg.storage.checkpoints import Checkpoint
 from dist_pg.storage.files import require_new_file
 from dist_pg.storage.run_folder import RunFolder
-from dist_pg.targets import find_task
 from dist_pg.tracking import lookup
 
 

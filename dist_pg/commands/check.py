@@ -7,15 +7,15 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from dist_pg.batch import Batch
 from dist_pg.envs import inspection
 from dist_pg.errors import InputError, with_result
+from dist_pg.experience.batch import Batch
 from dist_pg.learning.graphs import CHECKED_UPDATES
 from dist_pg.learning.learner import Learner
+from dist_pg.planning.targets import resolve
 from dist_pg.sampling.sampler import Sampler
 from dist_pg.spaces import brief
 from dist_pg.spaces.described import guesses_about
-from dist_pg.targets import resolve
 from dist_pg.trainer import machine
 from dist_pg.trainer.parts import Parts
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
-from dist_pg.batch import Episode
 from dist_pg.commands._stored_run import open_run, task_of
+from dist_pg.experience.batch import Episode
 from dist_pg.progress import display
 from dist_pg.sampling.collection import collect_episodes
 from dist_pg.storage import datasets, locations

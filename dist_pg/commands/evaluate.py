@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
-from dist_pg import caller_state
 from dist_pg.commands._stored_run import evaluation_task_of, open_run
 from dist_pg.errors import InputError
 from dist_pg.evaluation import in_environment
 from dist_pg.evaluation.in_environment import Evaluation
+from dist_pg.process import caller_state
 from dist_pg.progress import display
 from dist_pg.trainer.result import RunReference, as_text
 

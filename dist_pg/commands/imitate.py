@@ -4,13 +4,13 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from dist_pg import targets
 from dist_pg.config.layers import merge
 from dist_pg.errors import InputError, TrainingError
 from dist_pg.learning.cloning import clone
 from dist_pg.learning.devices import choose_device
 from dist_pg.learning.learner import Learner
 from dist_pg.learning.steps import Steps
+from dist_pg.planning import targets
 from dist_pg.policies.networks import Agent
 from dist_pg.progress import display
 from dist_pg.progress.meter import Totals

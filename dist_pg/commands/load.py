@@ -1,8 +1,8 @@
 """`dist_pg.load`: a run's policy, to act with."""
 
-from dist_pg import caller_state
 from dist_pg.commands._stored_run import open_run
 from dist_pg.policies.loaded_policy import Policy
+from dist_pg.process import caller_state
 from dist_pg.trainer.result import RunReference, as_text
 
 

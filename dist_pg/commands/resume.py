@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from dist_pg import caller_state
 from dist_pg.commands._continuing import continue_run, downloaded
 from dist_pg.config import changes
 from dist_pg.errors import InputError
+from dist_pg.process import caller_state
 from dist_pg.progress import display
 from dist_pg.storage.run_folder import RunFolder
 from dist_pg.storage.status_report import STALE_SECONDS

@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dist_pg import presets, yaml_text
+from dist_pg import presets
 from dist_pg.commands._handles import dashboard_from_environment
-from dist_pg.config import ClusterConfig, Config, changes
+from dist_pg.config import ClusterConfig, Config, changes, yaml_text
 from dist_pg.distributed import bundle
 from dist_pg.distributed.jobs import Jobs
 from dist_pg.errors import InputError, TrainingError, with_result
+from dist_pg.planning.targets import find_task, own_code_folder, resolve
 from dist_pg.progress import display
 from dist_pg.storage.status_report import LOG_PREFIX, StatusReport
-from dist_pg.targets import find_task, own_code_folder, resolve
 from dist_pg.tracking import lookup, store
 
 _CONFIG_NAME = "dist_pg_job.yaml"

@@ -21,12 +21,12 @@ from dist_pg.config.layers import merge
 from dist_pg.distributed import placement, tuning
 from dist_pg.distributed.connection import connect, has_cluster
 from dist_pg.errors import InputError, TrainingError, with_result
+from dist_pg.planning.targets import find_task
 from dist_pg.progress import display
 from dist_pg.storage import locations
 from dist_pg.storage.files import moved
 from dist_pg.storage.run_folder import RunFolder, Status, require_unused
 from dist_pg.storage.sweep_folder import Plan, SweepFolder
-from dist_pg.targets import find_task
 from dist_pg.tracking import lookup, store
 
 log = logging.getLogger(__name__)

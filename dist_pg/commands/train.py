@@ -12,17 +12,18 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dist_pg import caller_state, presets, user_code
+from dist_pg import presets
 from dist_pg.commands._continuing import continue_run, downloaded
 from dist_pg.commands._new_run import resolve
 from dist_pg.config import Config, changes
 from dist_pg.config.layers import Settings
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError
+from dist_pg.planning.targets import find_task
+from dist_pg.process import caller_state, user_code
 from dist_pg.progress import display
 from dist_pg.storage import locations
 from dist_pg.storage.run_folder import RunFolder, require_unused
-from dist_pg.targets import find_task
 from dist_pg.tracking import lookup, store
 from dist_pg.tracking.mlflow_run import MlflowRun
 from dist_pg.trainer.result import Result

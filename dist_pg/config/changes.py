@@ -5,11 +5,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from dist_pg import user_code
 from dist_pg.config.layers import Settings, merge, nested
 from dist_pg.config.mistakes import nearest_setting
 from dist_pg.config.settings import Config
 from dist_pg.errors import InputError
+from dist_pg.process import user_code
 
 # These are read anew at each update.
 LIVE = (

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dist_pg import yaml_text
+from dist_pg.config import yaml_text
 from dist_pg.errors import InputError
 
 Settings = dict[str, Any]

@@ -8,7 +8,7 @@ a line in each of those files, with the value that changes nothing, and a test i
 import functools
 from pathlib import Path
 
-from dist_pg import yaml_text
+from dist_pg.config import yaml_text
 from dist_pg.config.layers import Settings, merge
 
 VERSION = 2

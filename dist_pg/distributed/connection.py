@@ -12,9 +12,9 @@ from typing import Any
 import ray
 from ray.exceptions import AuthenticationError
 
-from dist_pg import interrupts
 from dist_pg.distributed import embedded
 from dist_pg.errors import InputError
+from dist_pg.process import interrupts
 
 TOKEN_ADVICE = (
     "wants a token, and this machine has none or another. Put the cluster's in RAY_AUTH_TOKEN."

@@ -17,8 +17,8 @@ import ray
 from ray._private import ray_constants
 
 from dist_pg.distributed import quick_start
-from dist_pg.distributed.patching import environment, replaced
 from dist_pg.errors import TrainingError
+from dist_pg.process.variables import environment, replaced
 
 # Ray sends a value with its call up to this size, and else through the object store. Its default of
 # 100 KB leaves out most batches, and storing them can cost the raylet a seventh of a core.

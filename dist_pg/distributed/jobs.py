@@ -17,8 +17,8 @@ from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
 from dist_pg.distributed.connection import TOKEN_ADVICE
-from dist_pg.distributed.patching import environment
 from dist_pg.errors import InputError, TrainingError
+from dist_pg.process.variables import environment
 
 _STOP_WAIT = "RAY_JOB_STOP_WAIT_TIME_S"
 _STOP_SECONDS = 90  # Ray's 3 s are too few to send the last checkpoint

@@ -17,17 +17,17 @@ import torch.distributed
 from ray.exceptions import RayError, RayTaskError
 from threadpoolctl import threadpool_limits
 
-from dist_pg import interrupts, user_code
-from dist_pg.batch import Batch, Snapshot, joined
 from dist_pg.config import Config
 from dist_pg.distributed.placement import NOT_SPOT
 from dist_pg.errors import InputError, LearnerLost, TrainingError, is_from_user_code
+from dist_pg.experience.batch import Batch, Snapshot, joined
 from dist_pg.learning.devices import choose_device, fastest_device
 from dist_pg.learning.interface import BaseLearner, LearnerState
 from dist_pg.learning.learner import Learner
 from dist_pg.learning.steps import Steps
 from dist_pg.learning.team import Team
 from dist_pg.policies.networks import Agent
+from dist_pg.process import interrupts, user_code
 from dist_pg.spaces import Spaces
 
 _POLL_SECONDS = 0.5

@@ -7,7 +7,7 @@ references, which for a small batch costs the driver half as much again as the c
 import pickle
 from typing import Any, NamedTuple
 
-from dist_pg.batch import Delivery
+from dist_pg.experience.batch import Delivery
 
 # A larger batch is left to Ray, whose object store spares it a copy.
 _LARGEST_PACKED_BYTES = 1_000_000

@@ -15,7 +15,6 @@ import cloudpickle
 import ray
 from ray.exceptions import RayError
 
-from dist_pg.batch import Delivery, Snapshot
 from dist_pg.config import QUEUE_DEPTH, Config, LearnerConfig
 from dist_pg.distributed import messages
 from dist_pg.distributed.connection import Connection
@@ -23,6 +22,7 @@ from dist_pg.distributed.indices import Indices
 from dist_pg.distributed.worker import Failure, RolloutWorker
 from dist_pg.envs.backends import can_resize
 from dist_pg.errors import InputError, TrainingError, summary
+from dist_pg.experience.batch import Delivery, Snapshot
 from dist_pg.sampling.sampler import Assignment
 
 MAX_FAILURES_IN_A_ROW = 3

@@ -9,7 +9,7 @@ from ray._private import ray_constants, services, utils
 from ray._private.node import Node
 
 from dist_pg.distributed import idle_agent
-from dist_pg.distributed.patching import replaced
+from dist_pg.process.variables import replaced
 
 # These report usage, scale nodes and forward logs.
 _UNUSED_SERVICES = "start_api_server", "start_monitor", "start_log_monitor"

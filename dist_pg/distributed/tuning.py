@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from dist_pg import user_code
 from dist_pg.distributed.connection import Connection
-from dist_pg.distributed.patching import environment
 from dist_pg.errors import InputError, suggest, summary
-from dist_pg.extras import require_extra
+from dist_pg.process import user_code
+from dist_pg.process.extras import require_extra
+from dist_pg.process.variables import environment
 
 MAX_TRIALS = 10_000
 _DISTRIBUTIONS = ("uniform", "loguniform", "randint", "choice")

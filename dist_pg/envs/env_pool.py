@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from dist_pg.envs.protocol import Share, Step
 from dist_pg.envs.vectorized import OneOfVector, VectorEnvs
 from dist_pg.errors import InputError, suggest
-from dist_pg.extras import require_extra
+from dist_pg.process.extras import require_extra
 
 if TYPE_CHECKING:
     from dist_pg.envs.task import Recipe, Task

@@ -10,13 +10,13 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
-from dist_pg import user_code
 from dist_pg.config import PolicyConfig
 from dist_pg.envs import agents, cautions, env_pool, wide_ranges
 from dist_pg.envs.batched.mujoco_task import MujocoTask
 from dist_pg.envs.task import Recipe, Task
 from dist_pg.envs.wrapping import Wrappers, attribute_names, layers
 from dist_pg.errors import InputError, mark_as_users, suggest, summary
+from dist_pg.process import user_code
 from dist_pg.spaces import Spaces
 from dist_pg.spaces.guesses import WIDEST_RANGE, Guesses
 

@@ -12,13 +12,13 @@ import gymnasium
 import mujoco
 from gymnasium.envs.registration import EnvSpec
 
-from dist_pg import user_code
 from dist_pg.envs import env_pool, masks
 from dist_pg.envs.agents import Team
 from dist_pg.envs.batched.robots import OneRobot
 from dist_pg.envs.protocol import COMMAND_INDEX
 from dist_pg.envs.vectorized import OneOfVector
 from dist_pg.envs.wrapping import Wrappers, wrapped
+from dist_pg.process import user_code
 from dist_pg.spaces import Spaces
 
 Kind = Literal["gymnasium", "vector", "envpool", "pettingzoo", "robot"]

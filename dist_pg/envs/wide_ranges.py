@@ -11,9 +11,9 @@ from contextlib import ExitStack
 import gymnasium
 import numpy as np
 
-from dist_pg import caller_state
 from dist_pg.envs import answers
 from dist_pg.envs.agents import Team
+from dist_pg.process import caller_state
 from dist_pg.spaces import Spaces
 from dist_pg.spaces.guesses import SURELY_REAL_RANGE, WIDEST_RANGE
 

@@ -9,8 +9,8 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorWrapper
 
-from dist_pg import user_code
 from dist_pg.errors import InputError, suggest
+from dist_pg.process import user_code
 
 Wrappers = Sequence[str | dict[str, Any]]
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from dist_pg import interrupts
-from dist_pg.caller_state import seed_global_generators
 from dist_pg.envs.agents import Team
 from dist_pg.envs.playing import play_episode
 from dist_pg.envs.protocol import COMMAND_INDEX
 from dist_pg.envs.task import Task
 from dist_pg.errors import TrainingError
 from dist_pg.policies.player import Player, TeamPlayer
+from dist_pg.process import interrupts
+from dist_pg.process.caller_state import seed_global_generators
 
 log = logging.getLogger(__name__)
 

@@ -17,10 +17,10 @@ from dist_pg.envs.playing import play_episode
 from dist_pg.envs.protocol import COMMAND_INDEX
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError, TrainingError
-from dist_pg.evaluation import child_process
 from dist_pg.evaluation.in_environment import for_task
-from dist_pg.extras import require_extra
 from dist_pg.policies.player import Player
+from dist_pg.process import child_process
+from dist_pg.process.extras import require_extra
 
 _MAX_FPS = 30
 

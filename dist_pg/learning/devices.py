@@ -8,9 +8,9 @@ import time
 import numpy as np
 import torch
 
-from dist_pg.batch import Batch
 from dist_pg.config import Config
 from dist_pg.errors import InputError, summary
+from dist_pg.experience.batch import Batch
 from dist_pg.learning.graphs import CHECKED_UPDATES
 from dist_pg.learning.learner import Learner
 from dist_pg.policies.networks import Agent

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from dist_pg.batch import Batch, Snapshot
 from dist_pg.config import Config
+from dist_pg.experience.batch import Batch, Snapshot
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dist_pg import user_code
-from dist_pg.batch import Batch, Snapshot, joined
 from dist_pg.config import Config, LearnerConfig
 from dist_pg.config.settings import MINIBATCH_RULES
 from dist_pg.errors import TrainingError
+from dist_pg.experience.batch import Batch, Snapshot, joined
 from dist_pg.learning import critic, cuda, diagnostics, step_size
 from dist_pg.learning.extra_loss import ExtraLoss
 from dist_pg.learning.graphs import Graphs
@@ -29,6 +28,7 @@ from dist_pg.learning.weight_profile import WeightProfile
 from dist_pg.policies import unpacking
 from dist_pg.policies.distributions import categoricals_in, gaussians_in, log_stds_in
 from dist_pg.policies.networks import Actor, Agent, Critic
+from dist_pg.process import user_code
 
 # From this size on, the critic gets a thread of its own, and so any core that is idle. A smaller
 # one spends too much of its time in Python, which runs one thread at a time.

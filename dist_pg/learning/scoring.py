@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dist_pg import user_code
 from dist_pg.config import Config
 from dist_pg.errors import InputError, in_user_code
 from dist_pg.estimators import baselines, episodes, family, weights
@@ -15,6 +14,7 @@ from dist_pg.estimators.table import ESTIMATORS, MONTE_CARLO, whole_return
 from dist_pg.learning.assessment import assess, final_values
 from dist_pg.learning.steps import Steps
 from dist_pg.policies.networks import Agent
+from dist_pg.process import user_code
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from numbers import Real
 
 import numpy as np
 
-from dist_pg import user_code
-from dist_pg.batch import Batch
 from dist_pg.config import Config
 from dist_pg.errors import InputError, in_user_code
+from dist_pg.experience.batch import Batch
+from dist_pg.process import user_code
 
 # The KL of an update grows with the square of the step size, so an exponent of 1/2 would correct
 # the whole error at once. Half of that leaves out most of the measurement's noise.

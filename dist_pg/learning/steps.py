@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dist_pg.batch import Batch, Episode
+from dist_pg.experience.batch import Batch, Episode
 from dist_pg.learning.cuda import to_device
 from dist_pg.policies.memory import Sequences
 from dist_pg.spaces import Spaces

@@ -8,10 +8,10 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from dist_pg import user_code
 from dist_pg.config import PolicyConfig
 from dist_pg.errors import InputError, summary
 from dist_pg.policies.architecture import has_encoder
+from dist_pg.process import user_code
 from dist_pg.spaces import Spaces
 from dist_pg.spaces.leaves import Leaf
 

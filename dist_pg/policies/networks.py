@@ -7,8 +7,8 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from dist_pg.batch import Snapshot
 from dist_pg.config import PolicyConfig
+from dist_pg.experience.batch import Snapshot
 from dist_pg.policies import distributions, encoders, unpacking
 from dist_pg.policies.architecture import has_encoder
 from dist_pg.policies.constants import IMPOSSIBLE

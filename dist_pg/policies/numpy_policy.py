@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dist_pg.batch import Snapshot
 from dist_pg.config import PolicyConfig
+from dist_pg.experience.batch import Snapshot
 from dist_pg.policies.architecture import has_encoder
 from dist_pg.policies.constants import IMPOSSIBLE, LOG_SQRT_TAU, LOG_STD_REACH
 from dist_pg.spaces import Spaces

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dist_pg.batch import Snapshot
 from dist_pg.config import PolicyConfig
 from dist_pg.errors import InputError
+from dist_pg.experience.batch import Snapshot
 from dist_pg.policies.numpy_policy import NumpyPolicy
 from dist_pg.spaces import Spaces
 

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from dist_pg.batch import Snapshot
 from dist_pg.config import PolicyConfig
+from dist_pg.experience.batch import Snapshot
 from dist_pg.policies.networks import Actor
 from dist_pg.spaces import Spaces
 

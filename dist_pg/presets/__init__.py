@@ -9,8 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from dist_pg import yaml_text
-from dist_pg.config import Config, changes, validate
+from dist_pg.config import Config, changes, validate, yaml_text
 from dist_pg.config.layers import Settings, merge, nested
 from dist_pg.config.settings import MINIBATCH_RULES
 from dist_pg.errors import InputError

@@ -7,7 +7,7 @@ the mean reward and the chance of ending.
 
 import numpy as np
 
-from dist_pg.batch import Delivery
+from dist_pg.experience.batch import Delivery
 
 # An estimate is given once no more than this share of episodes outlives the ages that were seen.
 _UNSEEN_SHARE = 0.05

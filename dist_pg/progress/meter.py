@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from dist_pg.batch import Delivery
 from dist_pg.config import Config
 from dist_pg.envs.infos import InfoSums
+from dist_pg.experience.batch import Delivery
 from dist_pg.progress.life_table import LifeTable
 
 RECENT_EPISODES = 32

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Dict, Space, Tuple
 
-from dist_pg.batch import Episode, Snapshot
 from dist_pg.config import Config
 from dist_pg.envs.playing import play_episode
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError, TrainingError
+from dist_pg.experience.batch import Episode, Snapshot
 from dist_pg.policies.numpy_policy import NumpyPolicy
 from dist_pg.spaces import Spaces
 

@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from dist_pg.batch import TIME_MAJOR, Batch
 from dist_pg.envs.protocol import Step
+from dist_pg.experience.batch import TIME_MAJOR, Batch
 from dist_pg.policies.numpy_policy import NumpyPolicy
 
 

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from dist_pg.batch import Batch, Delivery, Snapshot
-from dist_pg.caller_state import seed_global_generators
 from dist_pg.config import Config
 from dist_pg.config.groups import MAX_ENVS_PER_WORKER
 from dist_pg.envs import answers
@@ -17,7 +15,9 @@ from dist_pg.envs.backends import BACKENDS
 from dist_pg.envs.protocol import FIRST_TRAINING_INDEX, CanCutEpisodes, CanResize, Envs, Share, Step
 from dist_pg.envs.task import Task
 from dist_pg.errors import TrainingError
+from dist_pg.experience.batch import Batch, Delivery, Snapshot
 from dist_pg.policies.numpy_policy import NumpyPolicy
+from dist_pg.process.caller_state import seed_global_generators
 from dist_pg.sampling.recording import Recording
 from dist_pg.sampling.seeds import Seeds
 from dist_pg.sampling.spoilage import Spoilage

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
-from dist_pg.batch import Delivery, Snapshot
+from dist_pg.experience.batch import Delivery, Snapshot
 from dist_pg.sampling.sampler import Assignment, Sampler
 
 

@@ -11,9 +11,9 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from dist_pg.batch import Snapshot
 from dist_pg.config import Config, validate
 from dist_pg.errors import InputError
+from dist_pg.experience.batch import Snapshot
 from dist_pg.learning.interface import LearnerState
 from dist_pg.policies.networks import Agent
 from dist_pg.policies.player import Player

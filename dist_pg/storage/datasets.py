@@ -21,10 +21,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from dist_pg.batch import Episode
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError
-from dist_pg.extras import require_extra
+from dist_pg.experience.batch import Episode
+from dist_pg.process.extras import require_extra
 from dist_pg.spaces import Spaces
 from dist_pg.spaces.leaves import stack, unstack
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 
 from dist_pg.errors import TrainingError, summary
-from dist_pg.extras import require_extra
 from dist_pg.policies.exported_policy import ExportedPolicy
+from dist_pg.process.extras import require_extra
 from dist_pg.storage.files import write_atomically
 
 

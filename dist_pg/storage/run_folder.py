@@ -13,8 +13,7 @@ from typing import Any, Literal, get_args
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
-from dist_pg import yaml_text
-from dist_pg.config import Config
+from dist_pg.config import Config, yaml_text
 from dist_pg.errors import InputError
 from dist_pg.storage import locations
 from dist_pg.storage.files import moved, write_atomically

@@ -19,9 +19,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from dist_pg.batch import Batch
 from dist_pg.config import validate
 from dist_pg.estimators import coefficients
+from dist_pg.experience.batch import Batch
 from dist_pg.learning.learner import Learner
 from dist_pg.policies.networks import Agent
 from dist_pg.spaces import Spaces

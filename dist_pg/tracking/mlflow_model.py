@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from dist_pg import user_code
 from dist_pg.errors import InputError
 from dist_pg.policies.exported_policy import ExportedPolicy
+from dist_pg.process import user_code
 from dist_pg.storage import checkpoints
 from dist_pg.storage.checkpoints import Checkpoint
 from dist_pg.tracking import store

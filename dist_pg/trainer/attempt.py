@@ -10,9 +10,9 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from dist_pg import interrupts, targets
 from dist_pg.errors import InputError, LearnerLost, TrainingError, summary, with_result
-from dist_pg.evaluation import child_process
+from dist_pg.planning import targets
+from dist_pg.process import child_process, interrupts
 from dist_pg.progress import advice, display
 from dist_pg.progress.meter import RECENT_EPISODES, Meter
 from dist_pg.sampling.sources import InProcess, Source

@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat
 
-from dist_pg import user_code
 from dist_pg.config import Config, changes
 from dist_pg.config.groups import MLFLOW_NAME
 from dist_pg.envs import backends
 from dist_pg.errors import InputError, LearnerLost, in_user_code
 from dist_pg.policies.loaded_policy import Policy
 from dist_pg.policies.networks import Agent
+from dist_pg.process import user_code
 from dist_pg.progress.meter import Meter
 from dist_pg.sampling.sampler import Assignment
 from dist_pg.storage import plain_data

@@ -11,8 +11,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dist_pg.config import Config
 from dist_pg.envs.protocol import EVALUATION_INDEX
 from dist_pg.envs.task import Task
-from dist_pg.evaluation import child_process, in_environment, video
+from dist_pg.evaluation import in_environment, video
 from dist_pg.policies.player import Player
+from dist_pg.process import child_process
 from dist_pg.progress.meter import Meter
 from dist_pg.storage import checkpoints
 from dist_pg.storage.checkpoints import Checkpoint

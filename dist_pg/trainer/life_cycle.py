@@ -5,10 +5,10 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from dist_pg import interrupts
 from dist_pg.config import Config
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError, TrainingError, is_from_user_code, summary
+from dist_pg.process import interrupts
 from dist_pg.progress import display
 from dist_pg.storage import locations
 from dist_pg.storage.run_folder import Manifest, RunFolder, Status

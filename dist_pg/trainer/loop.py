@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Callable
 
-from dist_pg import interrupts
-from dist_pg.batch import Batch, Snapshot
+from dist_pg.experience.batch import Batch, Snapshot
 from dist_pg.learning.interface import BaseLearner
+from dist_pg.process import interrupts
 from dist_pg.progress.meter import Meter
 from dist_pg.sampling.sources import Source
 

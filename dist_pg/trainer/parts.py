@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from dist_pg import targets
 from dist_pg.config import Config, PolicyConfig
 from dist_pg.config.layers import merge
 from dist_pg.distributed import bundle
@@ -20,6 +19,7 @@ from dist_pg.learning.devices import choose_device, fastest_device
 from dist_pg.learning.learner import Learner
 from dist_pg.learning.network_checks import check_own_network
 from dist_pg.learning.steps import Steps
+from dist_pg.planning import targets
 from dist_pg.policies.networks import Agent
 from dist_pg.progress.meter import Totals
 from dist_pg.sampling.sampler import Assignment

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from dist_pg import config, presets, yaml_text
+from dist_pg import config, presets
+from dist_pg.config import yaml_text
 from dist_pg.distributed import connection
 from tests.support import SMALL, flags, toy, train
 

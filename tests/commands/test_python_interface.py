@@ -16,7 +16,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from torch.utils._pytree import tree_leaves
 
 import dist_pg
-from dist_pg import user_code
+from dist_pg.process import user_code
 from dist_pg.tracking import store
 from tests import toys
 from tests.networks import SmallNetwork

@@ -18,7 +18,7 @@ import dist_pg
 from dist_pg.distributed.embedded import sealed
 from dist_pg.distributed.jobs import Jobs
 from dist_pg.distributed.learners import LearnerGroup
-from dist_pg.distributed.patching import environment
+from dist_pg.process.variables import environment
 from dist_pg.storage.status_report import LOG_PREFIX, StatusReport
 from dist_pg.tracking import store
 from tests.servers import free_port

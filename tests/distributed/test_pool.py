@@ -16,13 +16,13 @@ from ray._private.internal_api import memory_summary
 from ray.experimental import get_local_object_locations
 
 import dist_pg
-from dist_pg.batch import Delivery
 from dist_pg.commands import _handles
 from dist_pg.commands.scale import scale
 from dist_pg.commands.stop import stop
 from dist_pg.distributed import messages, pool
 from dist_pg.distributed.connection import Connection
 from dist_pg.distributed.pool import WorkerPool
+from dist_pg.experience.batch import Delivery
 from dist_pg.learning.learner import Learner
 from dist_pg.trainer import live_control
 from tests.support import SMALL, assignment, has_trained, metrics, newest, parts, train, wait_until

@@ -11,7 +11,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 import dist_pg
-from dist_pg import user_code
+from dist_pg.process import user_code
 from dist_pg.storage import checkpoints
 from dist_pg.storage.served_policy import ServedPolicy
 from tests.support import SMALL, flags, metrics, newest, train

@@ -7,12 +7,12 @@ import mujoco
 import numpy as np
 import pytest
 
-from dist_pg import user_code
 from dist_pg.envs import backends, finding
 from dist_pg.envs.batched import BY_ENTRY_POINT, contacts, locomotion
 from dist_pg.envs.batched.built_in_envs import BuiltInEnvs
 from dist_pg.envs.one_by_one import GymnasiumEnvs
 from dist_pg.envs.protocol import Share
+from dist_pg.process import user_code
 
 COMMON = {
     "frame_skip": 3,

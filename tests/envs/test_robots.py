@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import dist_pg
-from dist_pg import user_code
 from dist_pg.config import PolicyConfig
 from dist_pg.envs import finding
 from dist_pg.envs.batched.robots import RobotEnvs
 from dist_pg.envs.one_by_one import GymnasiumEnvs
 from dist_pg.envs.protocol import Share
+from dist_pg.process import user_code
 from tests.support import ROOT, metrics, train
 
 PUCK = """

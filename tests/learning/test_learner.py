@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dist_pg
-from dist_pg.batch import Episode, joined
 from dist_pg.errors import TrainingError
+from dist_pg.experience.batch import Episode, joined
 from dist_pg.learning import critic
 from dist_pg.learning.learner import Learner
 from dist_pg.learning.minibatches import Shuffler

@@ -9,10 +9,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import dist_pg
-from dist_pg import user_code
+from dist_pg.planning.targets import resolve
 from dist_pg.policies.networks import Agent
 from dist_pg.policies.normalizer import Normalizer
-from dist_pg.targets import resolve
+from dist_pg.process import user_code
 from tests.support import metrics, newest, train
 
 QUICK = {

@@ -13,12 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dist_pg
-from dist_pg import user_code
 from dist_pg.learning import critic
 from dist_pg.learning.gradients import log_prob_and_backward
 from dist_pg.learning.scoring import score
 from dist_pg.learning.steps import Steps
 from dist_pg.policies import unpacking
+from dist_pg.process import user_code
 from dist_pg.spaces import Spaces
 from dist_pg.spaces.leaves import stack
 from tests.support import CPU, parts, shake, train

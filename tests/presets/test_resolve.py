@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dist_pg import presets, yaml_text
-from dist_pg.config import validate
+from dist_pg import presets
+from dist_pg.config import validate, yaml_text
 from dist_pg.errors import InputError
 
 CLEAN = "env: Hopper-v5\nlr: 0.0001\nsteps: 1000000\nlearner:\n  passes: 3\n"

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dist_pg
-from dist_pg import user_code
 from dist_pg.learning.steps import Steps
+from dist_pg.process import user_code
 from dist_pg.sampling import spoilage
 from tests.support import CPU, metrics, parts, train
 from tests.toys import Toy

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import dist_pg
-from dist_pg import yaml_text
+from dist_pg.config import yaml_text
 from dist_pg.storage.run_folder import Link, RunFolder
 from dist_pg.tracking import store
 from tests.support import SMALL, flags, metrics, spawn, train

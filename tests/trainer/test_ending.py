@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 import dist_pg
-from dist_pg import interrupts, user_code
 from dist_pg.errors import is_from_user_code
+from dist_pg.process import interrupts, user_code
 from dist_pg.storage import run_folder
 from dist_pg.storage.run_folder import RunFolder
 from dist_pg.tracking import store

@@ -10,8 +10,9 @@ import pytest
 
 import dist_pg
 from dist_pg import config
-from dist_pg.evaluation import child_process, in_environment
+from dist_pg.evaluation import in_environment
 from dist_pg.learning.learner import Learner
+from dist_pg.process import child_process
 from dist_pg.progress import advice
 from dist_pg.storage import checkpoints
 from dist_pg.storage.run_folder import RunFolder

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dist_pg import presets, user_code
+from dist_pg import presets
 from dist_pg.config import Config
 from dist_pg.config.settings import MINIBATCH_RULES
 from dist_pg.envs import finding
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError
 from dist_pg.policies.architecture import has_encoder
+from dist_pg.process import user_code
 
 
 def resolve(target: str, settings: dict[str, Any]) -> tuple[Config, Task]:

@@ -143,7 +143,7 @@ def has_raised(error: BaseException) -> bool:
     """Whether it has come through code that is neither installed nor dist_pg's own."""
     cause = error.__cause__ or error.__context__
     files = (Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__))
-    outside = (file for file in files if not file.is_relative_to(Path(__file__).parent))
+    outside = (file for file in files if not file.is_relative_to(Path(__file__).parents[1]))
     is_users = any(file.is_file() and not _is_installed(file) for file in outside)
     return is_users or (cause is not None and has_raised(cause))
 

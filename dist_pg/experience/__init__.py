@@ -1,0 +1,1 @@
+"""What workers make and learners use, and the snapshot of the policies that goes back."""
