@@ -157,15 +157,15 @@ def costs() -> None:
     """The driver's CPU time, in all its threads, with batches of 16 x 16 steps."""
     import ray
     import torch
+    from dist_pg.learning.steps import Steps
+    from dist_pg.trainer.parts import Parts
     from threadpoolctl import threadpool_limits
 
     from dist_pg.distributed import messages
     from dist_pg.distributed.connection import connect
     from dist_pg.distributed.pool import WorkerPool
     from dist_pg.experience.batch import joined
-    from dist_pg.learning.steps import Steps
     from dist_pg.planning.targets import resolve
-    from dist_pg.trainer.parts import Parts
 
     def milliseconds(work, times: int) -> float:
         started = time.process_time()

@@ -20,14 +20,14 @@ from tables import print_table
 from threadpoolctl import threadpool_limits
 from torch import nn
 
-from dist_pg import presets
+from dist_pg.experience.batch import MAIN_POLICY
 from dist_pg.learning.devices import choose_device
 from dist_pg.learning.learner import Learner
+from dist_pg.planning import asking
 from dist_pg.planning.targets import resolve
 from dist_pg.policies.kernels import product
-from dist_pg.policies.networks import Agent
+from dist_pg.policies.networks import ActorCritic
 from dist_pg.sampling.sampler import Assignment, Sampler
-from dist_pg.sampling.seeds import Seeds
 
 CORES = os.sched_getaffinity(0)
 
@@ -40,7 +40,7 @@ def network(*sizes: int) -> nn.Module:
 def plain_loop(config, batch, device):
     columns = batch.observation, batch.action, batch.log_prob, batch.reward
     observation, action, old_log_prob, reward = (
-        torch.tensor(column, device=device).flatten(0, 1) for column in columns
+        torch.tensor(column, device=device) for column in columns
     )
     sizes, actions = [observation.shape[1], *config.policy.hidden], action.shape[1]
     actor, critic = network(*sizes, actions).to(device), network(*sizes, 1).to(device)
@@ -97,9 +97,11 @@ def measure(settings: dict, rounds: int) -> list[str]:
     device = choose_device(config.device)
     torch.set_num_threads(config.learner.threads)
     threadpool_limits(config.learner.threads, user_api="blas")
-    learner = Learner(Agent(task.spaces, config.policy, seed=0), config, device, seed=0)
-    sampler = Sampler(Assignment(config, task, "gymnasium", Seeds(0, 0)), 0)
-    batch = sampler.sample(learner.snapshot(), config.fragment).batch
+    learner = Learner(
+        {MAIN_POLICY: ActorCritic(task.spaces, config.policy, seed=0)}, config, device, seed=0
+    )
+    sampler = Sampler(Assignment.of(config, task), 0)
+    batch = sampler.sample(learner.snapshot(), config.fragment).batches[0]
 
     def update() -> None:
         learner.update([dataclasses.replace(batch, version=learner.version)])
@@ -134,9 +136,10 @@ if __name__ == "__main__":
     ]
     if arguments.device == "cuda":
         print(torch.cuda.get_device_name())
+        cases.append({"policy.hidden": [256, 128], "sampling.fresh_steps": 131_072})
         cases.append({"policy.hidden": [512, 256, 128], "sampling.fresh_steps": 131_072})
     columns = ["Widths", "Fresh steps", "Minibatch", "Samples/s", "Of the loop's cost"]
     columns += ["Of the bare rate", "Speed-up from idle cores"]
-    given = {"device": arguments.device} | presets.parse_assignments(arguments.set)
+    given = {"device": arguments.device} | asking.parse_assignments(arguments.set)
     rows = [measure(case | given, arguments.rounds) for case in cases]
     print_table(f"learner {arguments.device}", columns, rows)

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from dist_pg.distributed.embedded import sealed
+from dist_pg.distributed.embedded import sealing_variables
+from dist_pg.process.variables import environment
 
 DIST_PG = [sys.executable, "-m", "dist_pg"]
 _starting = threading.Lock()  # `sealed` changes the whole process's environment
@@ -33,7 +34,11 @@ def watch(
         (folder / "run").mkdir()
         started, memory, stopped = time.time(), [], False
         # Sealed, so that no peer's Ray probes the network either.
-        with _starting, sealed(folder), (folder / "output").open("w") as output:
+        with (
+            _starting,
+            environment(sealing_variables(folder)),
+            (folder / "output").open("w") as output,
+        ):
             process = psutil.Popen(command, cwd=folder, stdout=output, stderr=output)
         try:
             while process.poll() is None and not stopped:

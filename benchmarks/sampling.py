@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 from dist_pg.envs.batched import BY_ENTRY_POINT
 from dist_pg.envs.batched.stepping import stop_profiler
 from dist_pg.planning.targets import resolve
-from dist_pg.policies.networks import Agent
+from dist_pg.policies.networks import ActorCritic
 from dist_pg.sampling.sampler import Assignment, Sampler
 from dist_pg.sampling.seeds import Seeds
 
@@ -36,7 +36,7 @@ def replay_seconds(physics: Batch, states: list, frame_skip: int) -> float:
 def measure(name: str, rounds: int) -> list[float]:
     config, task = resolve(name, {})
     assignment = Assignment(config, task, "mujoco.batch", Seeds(0, 0))
-    snapshot = Agent(task.spaces, config.policy, seed=0).actor.snapshot(0)
+    snapshot = ActorCritic(task.spaces, config.policy, seed=0).actor.weights()
     worker, twin = Sampler(assignment, 0), Sampler(assignment, 0)
     physics, states, original = twin._envs._physics, [], task.make().unwrapped
     step = physics.step
@@ -52,7 +52,7 @@ def measure(name: str, rounds: int) -> list[float]:
         stop_profiler()
         delivery = worker.sample(snapshot, config.fragment)
         lean_seconds = replay_seconds(lean, states, original.frame_skip)
-        amounts = delivery.batch.steps, stock_seconds, lean_seconds
+        amounts = delivery.batches[0].steps, stock_seconds, lean_seconds
         rows.append([amount / delivery.busy_seconds for amount in amounts])
     return [median(column) for column in zip(*rows, strict=True)]
 

@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 from dist_pg.envs import backends
 from dist_pg.envs.batched.stepping import stop_profiler
 from dist_pg.planning.targets import resolve
-from dist_pg.policies.networks import Agent
+from dist_pg.policies.networks import ActorCritic
 from dist_pg.sampling.sampler import Assignment, Sampler
 from dist_pg.sampling.seeds import Seeds
 
@@ -82,11 +82,11 @@ def worker(target: str, **settings: object) -> tuple[Rate, Sampler]:
     config, task = resolve(target, {"sampling.envs_per_worker": ENVS} | settings)
     backend, _ = backends.choose(task, "auto")
     sampler = Sampler(Assignment(config, task, backend, Seeds(0, 0)), 0)
-    snapshot = Agent(task.spaces, config.policy, seed=0).actor.snapshot(0)
+    snapshot = ActorCritic(task.spaces, config.policy, seed=0).actor.weights()
 
     def rate() -> float:
         started = time.process_time()
-        return sampler.sample(snapshot, FRAGMENT).batch.steps / (time.process_time() - started)
+        return sampler.sample(snapshot, FRAGMENT).batches[0].steps / (time.process_time() - started)
 
     return rate, sampler
 

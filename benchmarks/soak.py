@@ -22,7 +22,7 @@ from measuring import DIST_PG
 from ray.cluster_utils import Cluster
 from tables import print_table
 
-from dist_pg.distributed.embedded import sealed
+from dist_pg.distributed.embedded import sealing_variables
 from dist_pg.process.variables import environment
 from dist_pg.tracking import store
 
@@ -104,7 +104,7 @@ def cluster(home: Path) -> Iterator[str]:
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     variables = {"PATH": path, "TMPDIR": str(home / "tmp"), **store.ENVIRONMENT}
     (home / "tmp").mkdir()
-    with sealed(home), environment(variables):
+    with environment(sealing_variables(home)), environment(variables):
         made, port = Cluster(), free_port()
         ports = {"dashboard_port": port, "dashboard_agent_listen_port": free_port()}
         try:

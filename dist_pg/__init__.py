@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from dist_pg import estimators
 from dist_pg.errors import InputError, TrainingError
 from dist_pg.process import caller_state
+from dist_pg.version import __version__ as __version__
 
 __all__ = [
     "Evaluation",

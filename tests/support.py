@@ -10,13 +10,12 @@ import numpy as np
 import torch
 
 import dist_pg
-from dist_pg.envs import backends
-from dist_pg.experience.batch import Batch
+from dist_pg.experience.batch import MAIN_POLICY, from_lanes
+from dist_pg.learning.cuda import batch_on
 from dist_pg.learning.learner import Learner
 from dist_pg.planning.targets import resolve
-from dist_pg.policies.networks import Agent
+from dist_pg.policies.networks import ActorCritic
 from dist_pg.sampling.sampler import Assignment, Sampler
-from dist_pg.sampling.seeds import Seeds
 from dist_pg.storage import checkpoints
 from dist_pg.storage.run_folder import RunFolder
 
@@ -24,20 +23,18 @@ ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "tests/samples"
 CPU = torch.device("cpu")
 DIST_PG = [sys.executable, "-m", "dist_pg"]
+# Only sizes, and where it runs. Everything that a user gets by default stays on.
 SMALL = {
     "workers": 0,
     "device": "cpu",
     "sampling.envs_per_worker": 4,
     "sampling.fresh_steps": 64,
-    "sampling.stagger": False,
     "learner.minibatch": 64,
-    "learner.passes": 2,
-    "learner.critic_passes": 2,
-    "learner.early_entropy_bonus": 0,
     "run.log_every": 1,
-    "run.log_model": False,
-    "evaluation.episodes": 0,
+    "evaluation.episodes": 1,
 }
+# These two come after the training, change none of it, and take seconds in other processes.
+NO_EPILOGUE = {"evaluation.episodes": 0, "run.log_model": False}
 
 
 def toy(name):
@@ -56,17 +53,38 @@ def train(name, **settings):
     return dist_pg.train(toy(name), **{"tracking_uri": "none"} | SMALL | settings)
 
 
+def learn(name, **settings):
+    """`train`, for a test that looks only at what was learned."""
+    return train(name, **NO_EPILOGUE | settings)
+
+
 def assignment(name, **settings):
-    config, task = resolve(toy(name), SMALL | settings)
-    return Assignment(
-        config, task, backends.choose(task, config.sampling.backend)[0], Seeds(config.seed, 0)
-    )
+    return Assignment.of(*resolve(toy(name), SMALL | settings))
 
 
 def parts(name, device=CPU, **settings):
     shared = assignment(name, **settings)
-    agent = Agent(shared.task.spaces, shared.config.policy, seed=0)
-    return Learner(agent, shared.config, device, seed=0), Sampler(shared, worker=0)
+    networks = ActorCritic(shared.task.spaces, shared.config.policy, seed=0)
+    return Learner({MAIN_POLICY: networks}, shared.config, device, 0), Sampler(shared, worker=0)
+
+
+def main(learner):
+    """The one row of its table of policies."""
+    return learner.policies[MAIN_POLICY]
+
+
+def on_cpu(batch):
+    return batch_on(CPU, batch)
+
+
+def by_lane(batch, name):
+    """A column as one array for each lane."""
+    return np.split(getattr(batch, name), np.flatnonzero(batch.opens_lane)[1:])
+
+
+def by_time(batch, name):
+    """A column as `[T, B, ...]`, for lanes of one length."""
+    return np.stack(by_lane(batch, name), 1)
 
 
 def shake(module, size=0.3, seed=0):
@@ -80,21 +98,26 @@ def shake(module, size=0.3, seed=0):
 def batch_of(observation, *, version=0, dtype=np.float32, **given):
     """A batch of `[T, B, features]` observations; whatever is not given is zero."""
     observation = np.asarray(observation, dtype)
-    steps, columns, features = observation.shape
+    steps, lanes, features = observation.shape
     fields = {
-        "action": np.zeros((steps, columns, 1), dtype),
-        "log_prob": np.full((steps, columns), np.log(0.5), dtype),
-        "reward": np.zeros((steps, columns), dtype),
-        "terminated": np.zeros((steps, columns), bool),
-        "truncated": np.zeros((steps, columns), bool),
-        "length": np.full(columns, steps),
-        "memory": np.zeros((columns, 0), dtype),
+        "action": np.zeros((steps, lanes, 1), dtype),
+        "log_prob": np.full((steps, lanes), np.log(0.5), dtype),
+        "reward": np.zeros((steps, lanes), dtype),
+        "terminated": np.zeros((steps, lanes), bool),
+        "truncated": np.zeros((steps, lanes), bool),
+        "counted": np.ones((steps, lanes), bool),
+        "first_memory": np.zeros((lanes, 0), dtype),
     }
     final = given.pop("final_observation", None)
     fields |= {name: np.asarray(value, fields[name].dtype) for name, value in given.items()}
-    segments = (fields["terminated"] | fields["truncated"])[:-1].sum() + columns
+    segments = (fields["terminated"] | fields["truncated"])[:-1].sum() + lanes
     final = np.zeros((segments, features)) if final is None else final
-    return Batch(version, observation, final_observation=np.asarray(final, dtype), **fields)
+    return from_lanes(
+        version=version,
+        observation=observation,
+        final_observation=np.asarray(final, dtype),
+        **fields,
+    )
 
 
 def newest(run_dir):

@@ -4,21 +4,40 @@ import gc
 import sys
 import traceback
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
 from dist_pg.cli import experiments, live_runs, options, recorded_data, trained_policy, training
 from dist_pg.errors import InputError, TrainingError, is_from_user_code
 from dist_pg.process import interrupts
+from dist_pg.version import __version__
 
 app = typer.Typer(
-    help="Distributed policy gradients from stale, reused batches.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"dist-pg {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _for_every_command(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
+    """Distributed policy gradients from stale, reused batches."""
+
+
 app.command(cls=options.ListsSettings)(training.train)
 _COMMANDS: list[Callable[..., None]] = [
     training.config,

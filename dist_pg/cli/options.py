@@ -52,10 +52,10 @@ class ListsSettings(TyperCommand):
     """A command whose help ends with every setting. Other help need not wait for the import."""
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
-        from dist_pg.config import describe
+        from dist_pg.config.reference import rows
 
         with formatter.section("Settings, for --set and config files"):
-            formatter.write_dl([(f"{name}={default}", text) for name, default, text in describe()])
+            formatter.write_dl([(f"{row.name}={row.default}", row.text) for row in rows()])
 
 
 # The settings that have a flag of their own. Its value is text, so that it is checked by the same
@@ -110,9 +110,9 @@ def env_kwargs(assignments: list[str] | None) -> dict[str, Any]:
 
 
 def parse(assignments: list[str] | None) -> dict[str, Any]:
-    from dist_pg import presets
+    from dist_pg.planning.asking import parse_assignments
 
-    return presets.parse_assignments(assignments or [])
+    return parse_assignments(assignments or [])
 
 
 def _settings(assignments: list[str] | None, by_flag: dict[str, str | None]) -> dict[str, Any]:

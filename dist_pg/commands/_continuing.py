@@ -1,6 +1,5 @@
 """Going on with a run: what `resume` shares with a `train` that finds its `run.key` taken."""
 
-import dataclasses
 import logging
 import shutil
 from collections.abc import Iterator
@@ -32,17 +31,17 @@ def continue_run(
 ) -> Result:
     """Without `past_a_stop`, a run that has ended early only sends MLflow what it lacks."""
     from dist_pg.trainer.attempt import Attempt
-    from dist_pg.trainer.parts import Parts
+    from dist_pg.trainer.beginning import resumed
 
-    parts = Parts(config, task, folder.read_manifest().attempt + 1)
-    parts.resume_from(checkpoint)
-    if past_a_stop:
-        parts.callback_data = dataclasses.replace(parts.callback_data, has_stopped=False)
+    attempt = folder.read_manifest().attempt + 1
+    beginning = resumed(config, task, attempt, checkpoint, past_a_stop=past_a_stop)
+    if checkpoint.migration_notice:
+        log.warning("%s", checkpoint.migration_notice)
     if checkpoint.state.env_steps >= config.steps:
         log.info("This run has done its %s steps; --steps sets a new total.", f"{config.steps:,}")
-    elif parts.callback_data.has_stopped:
+    elif beginning.callback_data.has_stopped:
         log.info("This run has ended early, as it was told to. With --steps it goes on.")
-    return Attempt(parts, folder, uri).run()
+    return Attempt(beginning, folder, uri).run()
 
 
 @contextmanager

@@ -1,36 +1,31 @@
-"""The config of a new run, which takes the shape of its networks from `init_from`, if any."""
+"""The config of a new run, which inherits from `init_from`, if there is one."""
 
 import logging
 from typing import Any
 
-from dist_pg import presets
-from dist_pg.config import Config, PolicyConfig, changes
+from dist_pg.config import Config
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError
 from dist_pg.planning import targets
+from dist_pg.planning.choosing import inherited_from
 from dist_pg.tracking import lookup
 
 log = logging.getLogger(__name__)
 
 
 def resolve(target: str, settings: dict[str, Any], tracking_uri: str | None) -> tuple[Config, Task]:
-    source = presets.resolve(target, settings).init_from
-    if not source:
+    asked = targets.without_task(target, settings)
+    if not asked.init_from:
         return targets.resolve(target, settings)
-    given = changes.named_in(presets.given_settings(target, settings))
-    implied = _shape_of(source, tracking_uri)
-    if "policy.initial_std" in given:
-        implied["policy.keep_std"] = False
-    if "policy.input_gain" in given:
+    if "policy.input_gain" not in asked.on_auto:
         log.warning("policy.input_gain has no effect, since the weights come from init_from.")
-    return targets.resolve(target, {n: implied[n] for n in implied if n not in given} | settings)
+    return targets.resolve(target, settings, _inherited(asked.init_from, tracking_uri))
 
 
-def _shape_of(run: str, tracking_uri: str | None) -> dict[str, Any]:
+def _inherited(run: str, tracking_uri: str | None) -> dict[str, Any]:
     from dist_pg.storage import checkpoints
 
     try:
-        stored = checkpoints.read_newest(lookup.find(run, tracking_uri)).config.policy
+        return inherited_from(checkpoints.read_newest(lookup.find(run, tracking_uri)).config)
     except InputError:  # A run that `run.key` picks up needs no source. A new one says so later.
         return {}
-    return {f"policy.{name}": getattr(stored, name) for name in PolicyConfig.SHAPE}

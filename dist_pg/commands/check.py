@@ -9,7 +9,7 @@ from typing import Any
 
 from dist_pg.envs import inspection
 from dist_pg.errors import InputError, with_result
-from dist_pg.experience.batch import Batch
+from dist_pg.experience.delivery import Delivery
 from dist_pg.learning.graphs import CHECKED_UPDATES
 from dist_pg.learning.learner import Learner
 from dist_pg.planning.targets import resolve
@@ -17,7 +17,7 @@ from dist_pg.sampling.sampler import Sampler
 from dist_pg.spaces import brief
 from dist_pg.spaces.described import guesses_about
 from dist_pg.trainer import machine
-from dist_pg.trainer.parts import Parts
+from dist_pg.trainer.beginning import afresh
 
 _TIMING_SECONDS = 1.0
 
@@ -54,32 +54,33 @@ def check(target: str, settings: dict[str, Any]) -> Report:
     learner = config.learner.model_dump() | {"baseline": "value"}
     config = config.changed(workers=0, learners=1, sampling=sampling, learner=learner, **method)
     with machine.torch_for_learning(config.learner.threads):
-        parts = Parts(config, task, attempt=0)
+        beginning = afresh(config, task)
         try:
-            with closing(Sampler(parts.assignment, worker=0)) as sampler:
+            with closing(Sampler(beginning.assignment, worker=0)) as sampler:
                 fragment = min(config.fragment, affordable // envs)
-                delivery = sampler.sample(parts.learner.snapshot(), fragment)
+                delivery = sampler.sample(beginning.learner.snapshot(), fragment)
         except InputError as error:
             raise _refusal(dataclasses.replace(report, faults=[str(error)])) from None
-        learning = _learning_seconds_per_step(parts.learner, delivery.batch)
-    stepping = delivery.busy_seconds / delivery.batch.steps
+        learning = _learning_seconds_per_step(beginning.learner, delivery)
+    stepping = delivery.busy_seconds / delivery.steps
     return dataclasses.replace(
         report,
         warnings=[*report.warnings, *delivery.notices.values()],
-        backend=parts.assignment.backend,
+        backend=beginning.assignment.backend.name,
         step_microseconds=stepping * 1e6,
         learner_microseconds=learning * 1e6,
         suggested_workers=math.ceil(stepping / learning),
     )
 
 
-def _learning_seconds_per_step(learner: Learner, batch: Batch) -> float:
+def _learning_seconds_per_step(learner: Learner, delivery: Delivery) -> float:
     """A GPU's first updates capture its graphs and check them, so a later one counts."""
-    copies = math.ceil(learner.config.sampling.fresh_steps / batch.steps)
+    copies = math.ceil(learner.config.sampling.fresh_steps / delivery.steps)
     for _ in range(1 + (CHECKED_UPDATES if learner.device_type == "cuda" else 0)):
         started = time.perf_counter()
-        learner.update([dataclasses.replace(batch, version=learner.version)] * copies)
-    return (time.perf_counter() - started) / (copies * batch.steps)
+        batches = [dataclasses.replace(x, version=learner.version) for x in delivery.batches]
+        learner.update(batches * copies)
+    return (time.perf_counter() - started) / (copies * delivery.steps)
 
 
 def _refusal(report: Report) -> InputError:

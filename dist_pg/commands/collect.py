@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from dist_pg.commands._stored_run import open_run, task_of
-from dist_pg.experience.batch import Episode
+from dist_pg.experience.episode import Episode
 from dist_pg.progress import display
 from dist_pg.sampling.collection import collect_episodes
 from dist_pg.storage import datasets, locations
@@ -32,12 +32,12 @@ def collect(
     name = run if lookup.is_run_id(run) else folder.path.name
     path = locations.place(out) if out else locations.runs_folder() / "datasets" / f"{name}-v{seed}"
     require_unused(path)
-    task, snapshot = task_of(checkpoint, folder), checkpoint.snapshot()
+    task, weights = task_of(checkpoint, folder), checkpoint.actor_weights()
     returns, lengths = [], []
 
     def counted() -> Iterator[Episode]:
         for episode in collect_episodes(
-            snapshot, task, checkpoint.config, episodes=episodes, seed=seed
+            weights, task, checkpoint.config, episodes=episodes, seed=seed
         ):
             returns.append(float(episode.reward.sum()))
             lengths.append(len(episode.reward))

@@ -6,4 +6,4 @@ from dist_pg.config.layers import Settings
 
 def config(target: str, settings: Settings, tracking_uri: str | None = None) -> Settings:
     checked, _ = resolve(target, settings, tracking_uri)
-    return checked.resolved()
+    return checked.model_dump()

@@ -19,6 +19,6 @@ class Export:
 def export(run: str, *, out: str | None, best: bool, tracking_uri: str | None) -> Export:
     folder, checkpoint = open_run(run, tracking_uri, best)
     path = output_file(folder.path / ("best.onnx" if best else "policy.onnx"), out, run)
-    policy = ExportedPolicy(checkpoint.agent().actor, checkpoint.spaces)
+    policy = ExportedPolicy(checkpoint.networks().actor, checkpoint.spaces)
     onnx_export.write(policy, path)
     return Export(str(path), policy.input_names, policy.output_names)

@@ -6,12 +6,14 @@ from typing import Any
 
 from dist_pg.config.layers import merge
 from dist_pg.errors import InputError, TrainingError
+from dist_pg.experience.batch import MAIN_POLICY
+from dist_pg.experience.episode import as_batch
 from dist_pg.learning.cloning import clone
+from dist_pg.learning.cuda import batch_on
 from dist_pg.learning.devices import choose_device
 from dist_pg.learning.learner import Learner
-from dist_pg.learning.steps import Steps
 from dist_pg.planning import targets
-from dist_pg.policies.networks import Agent
+from dist_pg.policies.networks import ActorCritic
 from dist_pg.progress import display
 from dist_pg.progress.meter import Totals
 from dist_pg.sampling.seeds import Seeds
@@ -57,22 +59,22 @@ def imitate(
     episodes = dataset.episodes_for(task.spaces, config.env)
     targets.require_learner_functions(config)
     device, seeds = choose_device(config.device), Seeds(config.seed, attempt=0)
-    steps = Steps.from_episodes(episodes, task.spaces, config.policy.memory, device)
+    batch = batch_on(device, as_batch(episodes, task.spaces, config.policy.memory))
 
     folder = RunFolder.create(locations.place(out) if out else None, config.env)
     life_cycle = LifeCycle(
         folder, config, task, attempt=0, tracking_uri=uri, tags={"cloned_from": name}
     )
     with folder.owned(), life_cycle.running():
-        agent = Agent(task.spaces, config.policy, seeds.initial_weights()).to(device)
-        fitting = clone(agent, steps, config, epochs=epochs, seed=seeds.minibatches())
+        networks = ActorCritic(task.spaces, config.policy, seeds.initial_weights()).to(device)
+        fitting = clone(networks, batch, config, epochs=epochs, seed=seeds.minibatches())
         for epoch, likelihood in enumerate(fitting, 1):
-            if not all(weights.isfinite().all() for weights in agent.parameters()):
+            if not all(weights.isfinite().all() for weights in networks.parameters()):
                 raise TrainingError(f"Epoch {epoch} made the weights NaN; lower lr.")
-            folder.append_metrics(epoch * len(steps), {"clone/log_likelihood": likelihood})
+            folder.append_metrics(epoch * batch.steps, {"clone/log_likelihood": likelihood})
             if epoch % max(epochs // 10, 1) == 0:
                 log.info("%d/%d epochs  log-likelihood %.4g", epoch, epochs, likelihood)
-        state = Learner(agent, config, device, seed=0).state()
+        state = Learner({MAIN_POLICY: networks}, config, device, seed=0).state()
         assert state
         checkpoints.save(checkpoints.Checkpoint(config, task.spaces, state, Totals()), folder)
     return Clone(
@@ -80,6 +82,6 @@ def imitate(
         run_dir=str(folder.path),
         status=life_cycle.status,
         episodes=len(dataset.episodes),
-        steps=len(steps),
+        steps=batch.steps,
         log_likelihood=likelihood,
     )

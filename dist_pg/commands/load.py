@@ -13,4 +13,4 @@ def load(run: RunReference, *, best: bool = False, tracking_uri: str | None = No
     """
     with caller_state.preserved():
         _, checkpoint = open_run(as_text(run), tracking_uri, best)
-        return Policy(checkpoint.agent(), checkpoint.spaces)
+        return Policy(checkpoint.networks(), checkpoint.spaces)

@@ -4,7 +4,8 @@ import torch
 
 from dist_pg.commands._stored_run import open_run
 from dist_pg.evaluation import from_dataset
-from dist_pg.learning.steps import Steps
+from dist_pg.experience.episode import as_batch
+from dist_pg.learning.cuda import batch_on
 from dist_pg.progress import display
 from dist_pg.storage import datasets
 
@@ -17,6 +18,7 @@ def ope(
     dataset, spaces = datasets.read(name), checkpoint.spaces
     episodes = dataset.episodes_for(spaces, "the run")
     dataset.require_log_probs()
-    memory = checkpoint.config.policy.memory
-    steps = Steps.from_episodes(episodes, spaces, memory, torch.device("cpu"))
-    return from_dataset.evaluate(checkpoint.agent(), steps, gamma=gamma, seed=seed)
+    batch = batch_on(
+        torch.device("cpu"), as_batch(episodes, spaces, checkpoint.config.policy.memory)
+    )
+    return from_dataset.evaluate(checkpoint.networks(), batch, gamma=gamma, seed=seed)

@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from dist_pg.commands._continuing import continue_run, downloaded
-from dist_pg.config import changes
 from dist_pg.errors import InputError
+from dist_pg.planning import targets
 from dist_pg.process import caller_state
 from dist_pg.progress import display
 from dist_pg.storage.run_folder import RunFolder
@@ -50,16 +50,16 @@ def resume_with(run: str, settings: dict[str, Any], *, tracking_uri: str | None)
 
 
 def _resume_folder(folder: RunFolder, settings: dict[str, Any], uri: str) -> Result:
-    from dist_pg.commands._stored_run import task_of
     from dist_pg.storage import checkpoints
 
     with folder.owned():
         _require_latest(folder, uri)
         checkpoint = checkpoints.read_newest(folder)
-        config, done = changes.for_resume(checkpoint.config, settings), checkpoint.state.env_steps
+        config, task = targets.resolve_again(checkpoint.config, settings, folder.module_folders())
+        checkpoint.spaces.require_same(task.spaces, ours="the run", theirs=config.env)
+        done = checkpoint.state.env_steps
         if "steps" in settings and config.steps < done:
             raise InputError(f"--steps is the run's total, and it is at {done:,} already.")
-        task = task_of(checkpoint, folder, config)
         return continue_run(folder, checkpoint, config, task, uri, past_a_stop=bool(settings))
 
 

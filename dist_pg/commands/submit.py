@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dist_pg import presets
 from dist_pg.commands._handles import dashboard_from_environment
-from dist_pg.config import ClusterConfig, Config, changes, yaml_text
+from dist_pg.config import ClusterConfig, Config, yaml_text
 from dist_pg.distributed import bundle
 from dist_pg.distributed.jobs import Jobs
 from dist_pg.errors import InputError, TrainingError, with_result
+from dist_pg.planning import asking, choosing, targets
 from dist_pg.planning.targets import find_task, own_code_folder, resolve
 from dist_pg.progress import display
 from dist_pg.storage.status_report import LOG_PREFIX, StatusReport
@@ -48,16 +48,17 @@ def submit(
 ) -> Submission:
     if not (address := address or dashboard_from_environment()):
         raise InputError("Give the cluster's dashboard with --address, or in RAY_ADDRESS.")
-    config = presets.resolve(target, settings)
+    config = targets.without_task(target, settings)
+    outline = None
     if not config.cluster.pip:  # otherwise only the cluster may be able to build the environment
-        resolve(target, settings)
+        outline = resolve(target, settings)[1].outline
     if config.init_from and not lookup.is_run_id(config.init_from):
         raise InputError("A cluster cannot see this machine's runs; give init_from as a run id.")
     tracking_flags, variables = _tracking(tracking_uri)
     jobs = Jobs(address)
     jobs.require_same_versions()
 
-    file, here = presets.config_file(target), Path.cwd()
+    file, here = asking.config_file(target), Path.cwd()
     config_folder = file.resolve().parent if file else here
     root = here if config_folder.is_relative_to(here) else config_folder
     with tempfile.TemporaryDirectory() as staged:
@@ -66,7 +67,8 @@ def submit(
         shipped = config_folder.relative_to(root) / _CONFIG_NAME
         (copy := files["working_dir"] / shipped).parent.mkdir(parents=True, exist_ok=True)
         # The job derives the rest, with this very package, once it has built the environment.
-        copy.write_text(yaml_text.dump(presets.given_settings(target, settings)), "utf-8")
+        asked = asking.asked_for(target, settings, outline, quietly=bool(outline))
+        copy.write_text(yaml_text.dump(asked), "utf-8")
         arguments = ["train", f"./{shipped}", *tracking_flags, *([f"--out={out}"] if out else [])]
         job_id = _send(jobs, arguments, files, config.cluster, variables)
     return _watch(jobs, job_id, wait)
@@ -83,7 +85,7 @@ def resubmit(
     jobs = Jobs(address)
     jobs.require_same_versions()
     folder = lookup.find(run, tracking_uri)
-    config = changes.for_resume(checkpoints.read_newest(folder).config, settings)
+    config = choosing.for_resume(checkpoints.read_newest(folder).config, settings, None)
     link = folder.read_link()
     if not (link and link.run_id):
         raise InputError(f"{run} is not in MLflow, which is where a cluster would fetch it.")

@@ -12,15 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dist_pg import presets
 from dist_pg.commands._new_run import resolve
 from dist_pg.commands.resume import resume_with
 from dist_pg.commands.train import begin
-from dist_pg.config import validate
 from dist_pg.config.layers import merge
 from dist_pg.distributed import placement, tuning
-from dist_pg.distributed.connection import connect, has_cluster
+from dist_pg.distributed.address import has_cluster
+from dist_pg.distributed.connection import connect
 from dist_pg.errors import InputError, TrainingError, with_result
+from dist_pg.planning import targets
 from dist_pg.planning.targets import find_task
 from dist_pg.progress import display
 from dist_pg.storage import locations
@@ -59,7 +59,7 @@ def start(
         )
     uri, key = store.choose_uri(tracking_uri), uuid.uuid4().hex
     trials: list[dict[str, Any]] = []
-    root = presets.resolve(target, settings).seed
+    root = targets.without_task(target, settings).seed
     for point in tuning.draw(space, samples=samples, repeats=seeds, seed=root):
         config, task = resolve(target, settings | point | {"workers": 0}, uri)
         for seed in range(config.seed, config.seed + seeds):
@@ -70,7 +70,7 @@ def start(
                 "name": " ".join(shown)[:250],
                 "key": None if uri == store.NONE else f"{key}-{len(trials)}",
             }
-            trials.append(merge(config.model_dump(), {"seed": seed, "run": run}))
+            trials.append(merge(config.stored(), {"seed": seed, "run": run}))
     path = (
         locations.place(out)
         if out
@@ -177,10 +177,11 @@ def _trial(plan: Plan, folder: SweepFolder, uri: str, cwd: str, index: int) -> d
             if RunFolder(path).exists:
                 result = resume_with(str(path), {}, tracking_uri=uri)
             else:
-                settings = plan.trials[index]
-                config = validate(settings)
+                config, notice = plan.config_of(index)
+                if notice:
+                    log.warning("%s", notice)
                 task = find_task(config, plan.module_folders)
-                result = begin(config, settings, task, path, uri)
+                result = begin(config, {}, task, path, uri)
     except Exception as error:
         return {"error": f"{type(error).__name__}: {error}"}
     fields = dataclasses.asdict(result)

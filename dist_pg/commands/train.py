@@ -5,21 +5,22 @@ torch is imported late, so that bad input is refused without the seconds that it
 
 import logging
 import os
-import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, nullcontext
-from importlib import import_module
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dist_pg import presets
 from dist_pg.commands._continuing import continue_run, downloaded
 from dist_pg.commands._new_run import resolve
-from dist_pg.config import Config, changes
+from dist_pg.config import Config
+from dist_pg.config.fields import PER_ATTEMPT
 from dist_pg.config.layers import Settings
+from dist_pg.config.settings import dotted
+from dist_pg.distributed.address import has_cluster
+from dist_pg.distributed.embedded import EmbeddedRay
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError
-from dist_pg.planning.targets import find_task
+from dist_pg.planning import asking, choosing, targets
 from dist_pg.process import caller_state, user_code
 from dist_pg.progress import display
 from dist_pg.storage import locations
@@ -29,11 +30,7 @@ from dist_pg.tracking.mlflow_run import MlflowRun
 from dist_pg.trainer.result import Result
 
 if TYPE_CHECKING:
-    from dist_pg.distributed.connection import EarlyStart
     from dist_pg.trainer.callbacks import Callback
-
-# What may differ between the attempts of one run.
-_PER_ATTEMPT = ("steps", "workers", "learners", "device", "callbacks", "cluster", "run")
 
 log = logging.getLogger(__name__)
 
@@ -77,11 +74,13 @@ def start(
 ) -> Result:
     config, task = resolve(target, settings, tracking_uri)
     uri, path = store.choose_uri(tracking_uri), None if out is None else locations.place(out)
-    return begin(config, presets.given_settings(target, settings), task, path, uri)
+    return begin(
+        config, asking.asked_for(target, settings, task.outline, quietly=True), task, path, uri
+    )
 
 
 def begin(config: Config, given: Settings, task: Task, path: Path | None, uri: str) -> Result:
-    """`given` has the settings of `config` that are not defaults or from a preset."""
+    """`given` has the settings of `config` that the user gave."""
     earlier = lookup.by_key(config.run.key, config.run.experiment, uri) if config.run.key else None
     if earlier and earlier.checkpoints:
         return _pick_up(earlier, config, given, task, path, uri)
@@ -89,27 +88,22 @@ def begin(config: Config, given: Settings, task: Task, path: Path | None, uri: s
         require_unused(path)
 
     with ExitStack() as stack:
-        early_ray = _start_ray_before_torch(config, stack)
+        embedded = None
+        # Ray starts while this process imports torch. Several learners need torch's GPU count.
+        if config.workers and config.learners == 1 and not has_cluster():
+            embedded = stack.enter_context(closing(EmbeddedRay(config.worker_count)))
 
         from dist_pg.storage import checkpoints
         from dist_pg.trainer.attempt import Attempt
-        from dist_pg.trainer.parts import Parts
+        from dist_pg.trainer.beginning import afresh
 
-        parts = Parts(config, task, earlier.attempt + 1 if earlier else 0, early_ray)
+        source = None
         if config.init_from:
-            parts.start_from(checkpoints.read_newest(lookup.find(config.init_from, uri)))
+            source = checkpoints.read_newest(lookup.find(config.init_from, uri))
+        beginning = afresh(config, task, earlier.attempt + 1 if earlier else 0, source)
         folder = RunFolder.create(path, config.env)
         with folder.owned():
-            return Attempt(parts, folder, uri).run()
-
-
-def _start_ray_before_torch(config: Config, stack: ExitStack) -> "EarlyStart | None":
-    """Workers then start while this process imports. Several learners need torch's GPU count."""
-    if not config.workers or config.learners > 1 or "torch" in sys.modules:
-        return None
-    from dist_pg.distributed.connection import start_early
-
-    return start_early(config.worker_count, stack, meanwhile=lambda: import_module("torch"))
+            return Attempt(beginning, folder, uri).run(embedded)
 
 
 def _pick_up(
@@ -123,24 +117,18 @@ def _pick_up(
     at_hand = nullcontext(here) if here and not here.is_owned else downloaded(run, place)
     with at_hand as folder, folder.owned():
         checkpoint = checkpoints.read_newest(folder)
+        stored, per_attempt = checkpoint.config_before_callbacks, Config.named_with(PER_ATTEMPT)
         # What is not given stays as stored, since today's defaults may be other than the run's.
-        stored = checkpoint.config_before_callbacks
-        wanted = stored.changed(**changes.as_given(given) | {"version": stored.version})
-        for name in changes.differences(stored, wanted):
-            if not changes.is_among(name, _PER_ATTEMPT):
+        for name in choosing.differences(stored, stored.changed(**given)):
+            if name not in per_attempt:
                 raise InputError(
                     f"Run {run.id} has run.key {config.run.key} but another '{name}'; "
                     "a new run needs a new key."
                 )
-        per_attempt = {
-            name: value
-            for name, value in config.by_name().items()
-            if changes.is_among(name, _PER_ATTEMPT)
-        }
-        latest = checkpoint.config.by_name()
-        by_callbacks = {name: latest[name] for name in checkpoint.callback_data.settings_before}
+        settings = dotted(given) | {name: config.by_name()[name] for name in per_attempt}
+        for name in checkpoint.callback_data.settings_before:  # A callback's word stands.
+            settings.pop(name, None)
         goes_further = config.steps > stored.steps
-        config = wanted.changed(**per_attempt | by_callbacks)
-        task = find_task(config, task.folders)
+        config, task = targets.resolve_again(checkpoint.config, settings, task.folders)
         checkpoint.spaces.require_same(task.spaces, ours="the run", theirs=config.env)
         return continue_run(folder, checkpoint, config, task, uri, past_a_stop=goes_further)

@@ -1,13 +1,12 @@
-"""The settings that stand under a heading, each with its default, range and documentation."""
+"""The settings that stand under a heading, declared as `fields.py` says."""
 
 import math
 import re
-from collections.abc import Iterator
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
-from pydantic.fields import FieldInfo
+from pydantic import Field, field_validator
 
+from dist_pg.config.fields import DERIVED, FIXED, INHERITED, LIVE, Group, setting
 from dist_pg.config.value_types import Arguments, Cap, Code, Count, Real, Text, one_of_or_code
 
 MAX_WORKERS = 10_000
@@ -21,129 +20,104 @@ MLFLOW_NAME = r"^\w([\w :-]|[./]\w)*$"
 Widths = Annotated[list[Annotated[Count, Field(ge=1, le=16_384)]], Field(max_length=16)]
 
 
-class Group(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-    @classmethod
-    def settings(cls, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-        """Every setting, by its dotted name."""
-        for name, field in cls.model_fields.items():
-            if isinstance(field.annotation, type) and issubclass(field.annotation, Group):
-                yield from field.annotation.settings(f"{prefix}{name}.")
-            else:
-                yield prefix + name, field
-
-
 class SamplingConfig(Group):
-    fresh_steps: Count = Field(2048, ge=1, description="New environment steps per update.")
-    envs: Count = Field(
+    fresh_steps: Count = setting(
+        2048,
+        "New environment steps per update. On `auto` they grow where there are too many workers"
+        " for them.",
+        DERIVED,
+        ge=1,
+    )
+    envs: Count = setting(
         32,
+        "The run's environments, which its workers share out.",
+        DERIVED,
         ge=1,
         le=MAX_ENVS_PER_WORKER,
-        description="The run's environments, which its workers share out.",
     )
-    envs_per_worker: Count | None = Field(
+    envs_per_worker: Count | None = setting(
         None,
+        "In place of `sampling.envs`: each worker has this many, so more workers mean more "
+        "environments.",
         ge=1,
         le=MAX_ENVS_PER_WORKER,
-        description="If given, each worker has this many, and more workers mean more environments.",
     )
-    grow_batch: bool = Field(
-        True,
-        description="With too many workers for the fresh steps, take more steps and not more lag. "
-        "Off if you give `sampling.fresh_steps`.",
+    stagger: bool = setting(
+        True, "Cut first episodes short at different times, to spread episodes' ages."
     )
-    stagger: bool = Field(
-        True, description="Cut first episodes short at different times, to spread episodes' ages."
+    min_fragment: Count = setting(
+        16, "Fragments shrink as environments are added, down to this many steps.", ge=1
     )
-    min_fragment: Count = Field(
-        16, ge=1, description="Fragments shrink as environments are added, down to this many steps."
+    whole_episodes: bool = setting(
+        False, "Sample each episode from start to end under one policy.", DERIVED
     )
-    whole_episodes: bool = Field(
-        False, description="Sample each episode from start to end under one policy."
-    )
-    episode_limit: Count = Field(
+    episode_limit: Count = setting(
         10_000,
-        ge=1,
-        description="With no time limit in the environment: the longest whole episode, "
+        "With no time limit in the environment: the longest whole episode, "
         "and where evaluation cuts one.",
+        ge=1,
     )
-    backend: Literal["auto", "gymnasium"] = Field(
-        "auto", description="`auto` uses batched MuJoCo where it matches Gymnasium's task."
+    backend: Literal["auto", "gymnasium"] = setting(
+        "auto", "`auto` uses batched MuJoCo where it matches Gymnasium's task."
     )
-    pass_index: bool = Field(
-        True, description="Give each environment its own `index`, if its function takes one."
-    )
-    timeout: Real = Field(
-        600.0, gt=0, description="Seconds a worker may take over one batch before it is replaced."
+    timeout: Real = setting(
+        600.0, "Seconds a worker may take over one batch before it is replaced.", gt=0
     )
 
 
 class PolicyConfig(Group):
-    # Stored weights fit only where these are as they were.
-    SHAPE: ClassVar = (
-        "hidden",
-        "critic_hidden",
-        "activation",
-        "memory",
-        "std",
-        "observation_clip",
-        "network",
-        "network_kwargs",
-        "critic_only",
-        "shared_encoder",
-        "widest_action_range",
-        "action_scale",
-        "images",
+    hidden: Widths = setting([64, 64], "Widths of the actor's hidden layers.", DERIVED | INHERITED)
+    critic_hidden: Widths | None = setting(None, "The critic's; by default the actor's.", INHERITED)
+    activation: Literal["tanh", "elu", "relu", "silu"] = setting(
+        "tanh", "What follows each hidden layer.", INHERITED
     )
-
-    hidden: Widths = Field([64, 64], description="Widths of the actor's hidden layers.")
-    critic_hidden: Widths | None = Field(None, description="The critic's; by default the actor's.")
-    activation: Literal["tanh", "elu", "relu", "silu"] = Field(
-        "tanh", description="What follows each hidden layer."
+    input_gain: Real = setting(
+        1.0, "Scales the initial weights of the first hidden layer.", DERIVED, gt=0
     )
-    input_gain: Real = Field(
-        1.0, gt=0, description="Scales the initial weights of the first hidden layer."
+    memory: Count = setting(
+        0, "Width of a GRU, for partial observability; 0 for none.", INHERITED, ge=0, le=4096
     )
-    memory: Count = Field(
-        0, ge=0, le=4096, description="Width of a GRU, for partial observability; 0 for none."
+    std: Literal["trainable", "fixed", "state-dependent"] = setting(
+        "trainable", "The Gaussian's standard deviation.", INHERITED
     )
-    std: Literal["trainable", "fixed", "state-dependent"] = Field(
-        "trainable", description="The Gaussian's standard deviation."
+    initial_std: Real = setting(
+        0.45,
+        "Where it starts, in half-widths of the action range. On `auto`, `init_from` brings its"
+        " own.",
+        DERIVED,
+        gt=0,
     )
-    initial_std: Real = Field(
-        0.45, gt=0, description="Where it starts, in half-widths of the action range."
-    )
-    keep_std: bool = Field(
-        True,
-        description="Take the std from `init_from` too. Off if you give `policy.initial_std`.",
-    )
-    network: Code | None = Field(
+    network: Code | None = setting(
         None,
-        description="Your own torch module, as `module:Class`, to put before the hidden layers.",
+        "Your own torch module, as `module:Class`, to put before the hidden layers.",
+        INHERITED,
     )
-    network_kwargs: Arguments = Field({}, description="Its arguments.")
-    shared_encoder: bool = Field(
+    network_kwargs: Arguments = setting({}, "Its arguments.", INHERITED)
+    shared_encoder: bool = setting(
         False,
-        description="The critic reads the actor's CNN or `policy.network`, and trains it too.",
+        "The critic reads the actor's CNN or `policy.network`, and trains it too.",
+        DERIVED | INHERITED,
     )
-    critic_only: list[str] = Field(
-        [], description="Keys of a Dict observation that only the critic reads."
+    critic_only: list[str] = setting(
+        [], "Keys of a Dict observation that only the critic reads.", DERIVED | INHERITED
     )
-    observation_clip: Cap = Field(
-        5.0, gt=0, description="Cap on a standardized observation, in standard deviations."
+    observation_clip: Cap = setting(
+        5.0, "Cap on a standardized observation, in standard deviations.", INHERITED, gt=0
     )
-    widest_action_range: Cap | None = Field(
-        None, gt=0, description="A Box action whose range is wider than this has no bounds."
+    widest_action_range: Cap | None = setting(
+        None,
+        "A Box action whose range is wider than this has no bounds.",
+        DERIVED | INHERITED,
+        gt=0,
     )
-    action_scale: Real = Field(
-        1.0, gt=0, description="What counts as a half-width for a Box action with no bounds."
+    action_scale: Real = setting(
+        1.0, "What counts as a half-width for a Box action with no bounds.", INHERITED, gt=0
     )
-    images: Literal["auto", "bounded", "none"] = Field(
-        "auto", description="Which observations go through a CNN."
-    )
-    robust_moments: bool = Field(
-        True, description="Keep outliers, units and offsets from spoiling the normalizers."
+    images: Literal["auto", "none"] | list[str] = setting(
+        "auto",
+        "Which observations go through a CNN: `auto`, `none`, or a list of them, such as "
+        "`[observation.camera]`.",
+        INHERITED,
     )
 
     @field_validator("critic_only", mode="before")
@@ -157,155 +131,148 @@ class PolicyConfig(Group):
 
 
 class LearnerConfig(Group):
-    window: Count = Field(4, ge=1, description="The replay holds this many updates' fresh steps.")
-    passes: Real = Field(
+    window: Count = setting(4, "The replay holds this many updates' fresh steps.", DERIVED, ge=1)
+    passes: Real = setting(
         6.0,
+        "The actor's epochs under `clip` and `ppo`: how often a step is trained on, over its "
+        "time in the replay.",
+        LIVE | DERIVED,
         gt=0,
         le=10_000,
-        description="Times that `clip` trains the actor on a step in the step's life.",
     )
-    critic_passes: Real = Field(
-        4.0, gt=0, le=10_000, description="The same for the critic, under any rule."
+    critic_passes: Real = setting(
+        4.0, "The critic's epochs, under any rule.", LIVE | DERIVED, gt=0, le=10_000
     )
-    max_reuse: Real = Field(
+    max_reuse: Real = setting(
         4.0,
+        "While `learner.passes` is `auto`, a learner that waits for its workers takes up to "
+        "this many times the epochs.",
+        DERIVED,
         ge=1,
         le=64,
-        description="A learner that waits for its workers takes up to this many times the passes. "
-        "It is 1 if you give any of the settings that it changes.",
     )
-    minibatch: Count = Field(512, ge=1, description="Steps per minibatch.")
-    critic_lr: Real = Field(2e-3, ge=0, description="The critic's step size.")
-    std_lr_factor: Real = Field(
-        4.0, ge=0, description="A trainable std's step size, as a multiple of the actor's."
+    minibatch: Count = setting(512, "Steps per minibatch.", DERIVED, ge=1)
+    critic_lr: Real = setting(2e-3, "The critic's learning rate.", LIVE | DERIVED, ge=0)
+    std_lr_factor: Real = setting(
+        4.0,
+        "A trainable std's learning rate, as a multiple of the actor's. At 0 the std stays as "
+        "it is.",
+        DERIVED,
+        ge=0,
     )
-    optimizer: Literal["soap", "adam"] = Field(
-        "soap",
-        description="For the critic, `clip` and `ppo`. `soap` is Adam along decorrelated axes.",
+    optimizer: Literal["soap", "adam"] = setting(
+        "soap", "For the critic, `clip` and `ppo`. `soap` is Adam along decorrelated axes.", FIXED
     )
-    soap_layers: Literal["all", "mlp"] = Field(
-        "all", description="`mlp` leaves your own network, a CNN and a GRU to plain Adam."
+    soap_width: Count = setting(
+        64, "A matrix's side that is wider than this keeps its own axes.", FIXED, ge=1, le=4096
     )
-    soap_width: Count = Field(
-        64, ge=1, le=4096, description="A matrix's side that is wider than this keeps its own axes."
-    )
-    beta1: Real = Field(0.6, ge=0, lt=1, description="The decay of either optimizer's momentum.")
-    beta2: Real = Field(0.99, ge=0, lt=1, description="The decay of its mean squared gradient.")
-    lag_tolerance: Cap = Field(
+    beta1: Real = setting(0.6, "The decay of either optimizer's momentum.", ge=0, lt=1)
+    beta2: Real = setting(0.99, "The decay of its mean squared gradient.", ge=0, lt=1)
+    lag_tolerance: Cap = setting(
         3.0,
+        "The actor's learning rate is divided by `sqrt(1 + lag / this)`, at the fresh steps' lag.",
+        LIVE,
         gt=0,
-        description="The actor's step shrinks by `sqrt(1 + lag / this)`, at the fresh steps' lag.",
     )
-    schedule: Annotated[Code, one_of_or_code(("linear", "constant"))] = Field(
+    schedule: Annotated[Code, one_of_or_code(("linear", "constant"))] = setting(
         "linear",
-        description="Scales step sizes and KL targets: `linear` to 0 at `steps`, `constant`, "
-        "or your own `module:function` of the share of steps done.",
+        "Scales learning rates and KL targets: `linear` to 0 at `steps`, `constant`, or your "
+        "own `module:function` of the share of steps done.",
     )
-    target_kl: Real | None = Field(
-        None, gt=0, description="Steers the actor's step size toward this KL for each update."
+    target_kl: Real | None = setting(
+        None, "Steers the actor's learning rate toward this KL for each update.", LIVE, gt=0
     )
-    baseline: Literal["value", "none", "mean", "timestep", "optimal"] = Field(
-        "value", description="What a Monte Carlo estimator subtracts from its return."
+    baseline: Literal["value", "none", "mean", "timestep", "optimal"] = setting(
+        "value", "What a Monte Carlo estimator subtracts from its return."
     )
-    entropy_bonus: Real = Field(0.0, ge=0, description="Weight of the policy's entropy.")
-    early_entropy_bonus: Real = Field(
+    entropy_bonus: Real = setting(0.0, "Weight of the policy's entropy.", LIVE, ge=0)
+    early_entropy_bonus: Real = setting(
+        0.0, "A further such weight, which falls with the schedule.", LIVE | DERIVED, ge=0
+    )
+    bonus_std_limit: Cap = setting(
+        math.inf, "A std that has reached this gets no entropy bonus.", LIVE | DERIVED, gt=0
+    )
+    bonus_barrier: Real = setting(
         0.0,
+        "An entropy bonus also pays for this multiple of the mean log-probability of a choice's"
+        " values.",
+        LIVE | DERIVED,
         ge=0,
-        description="A further such weight, which falls with the schedule. "
-        "It is 0 if you give `learner.entropy_bonus`.",
     )
-    bonus_std_limit: Cap = Field(
-        math.inf,
-        gt=0,
-        description="A std that has reached this gets no entropy bonus. "
-        "It is `inf` if you give `learner.entropy_bonus`.",
+    search_for_reward: bool = setting(
+        True, "Widen a trainable std while rewards show only what actions cost."
     )
-    bonus_barrier: Real = Field(
-        0.0,
-        ge=0,
-        description="An entropy bonus also pays for this multiple of the mean log-probability of a "
-        "choice's values. It is 0 if you give `learner.entropy_bonus`.",
+    mean_penalty: Real = setting(
+        0.0, "Weight of a penalty on the squared mean of the Gaussian.", LIVE, ge=0
     )
-    search_for_reward: bool = Field(
-        True, description="Widen a trainable std while rewards show only what actions cost."
+    extra_loss: Code | None = setting(
+        None, "Your own term in the actor's loss, as `module:function`."
     )
-    mean_penalty: Real = Field(
-        0.0, ge=0, description="Weight of a penalty on the squared mean of the Gaussian."
-    )
-    extra_loss: Code | None = Field(
-        None, description="Your own term in the actor's loss, as `module:function`."
-    )
-    max_grad_norm: Cap = Field(1.0, gt=0, description="Cap on a gradient's norm before Adam.")
-    clip_range: Cap = Field(
+    max_grad_norm: Cap = setting(1.0, "Cap on a gradient's norm before Adam.", gt=0)
+    clip_range: Cap = setting(
         0.2,
+        "`clip`, `ppo`: a step gives no gradient once its ratio is this far from 1.",
+        LIVE,
         gt=0,
-        description="`clip`, `ppo`: a step gives no gradient once its ratio is this far from 1.",
     )
-    behavior_bound: Cap = Field(
+    behavior_bound: Cap = setting(
         1.5,
-        gt=1,
-        description="`clip`, `natural`, `trpo`: a step gives no gradient once its ratio to the "
+        "`clip`, `natural`, `trpo`: a step gives no gradient once its ratio to the "
         "behavior policy is past this factor.",
+        LIVE | DERIVED,
+        gt=1,
     )
-    kl_budget: Real = Field(0.02, gt=0, description="`natural`, `trpo`: the KL of one update.")
-    cg_iterations: Count = Field(10, ge=1, description="Conjugate-gradient iterations.")
-    cg_damping: Real = Field(0.1, ge=0, description="Added to the Fisher matrix's diagonal.")
-    timeout: Real = Field(
-        600.0, gt=0, description="Seconds before a silent learner process is replaced."
+    kl_budget: Real = setting(0.02, "`natural`, `trpo`: the KL of one update.", LIVE, gt=0)
+    cg_iterations: Count = setting(10, "Conjugate-gradient iterations.", ge=1)
+    cg_damping: Real = setting(0.1, "Added to the Fisher matrix's diagonal.", ge=0)
+    timeout: Real = setting(600.0, "Seconds before a silent learner process is replaced.", gt=0)
+    max_replay_bytes: Count = setting(
+        4 * 10**9, "A run whose replay would need more memory is refused.", ge=1
     )
-    max_replay_bytes: Count = Field(
-        4 * 10**9, ge=1, description="A run whose replay would need more memory is refused."
+    cuda_graphs: bool = setting(
+        True, "On a GPU, replay minibatch steps as graphs where the network allows."
     )
-    cuda_graphs: bool = Field(
-        True, description="On a GPU, replay minibatch steps as graphs where the network allows."
-    )
-    threads: Count = Field(
+    threads: Count = setting(
         1,
+        "CPU threads for each product. With 1, a wide critic trains beside the actor.",
         ge=1,
         le=1024,
-        description="CPU threads for each product. With 1, a wide critic trains beside the actor.",
     )
 
 
 class GuideConfig(Group):
-    dataset: str | None = Field(None, description="A dataset whose episodes join the replay.")
-    steps: Count = Field(1024, ge=1, le=10**7, description="Its steps in each update's replay.")
+    dataset: str | None = setting(None, "A dataset whose episodes join the replay.")
+    steps: Count = setting(1024, "Its steps in each update's replay.", ge=1, le=10**7)
 
 
 class EvaluationConfig(Group):
-    episodes: Count = Field(5, ge=0, description="Deterministic episodes each time; 0 for none.")
-    every: Real = Field(60.0, ge=0, description="Seconds between evaluations; one more at the end.")
-    timeout: Real = Field(60.0, gt=0, description="Seconds that an evaluation or a video may take.")
-    env_kwargs: Arguments = Field(
-        {}, description="Laid over `env_kwargs` in evaluations and videos."
-    )
-    video: bool = Field(False, description="Film an episode each time.")
-    video_steps: Count = Field(500, ge=1, description="The longest such video.")
+    episodes: Count = setting(5, "Deterministic episodes each time; 0 for none.", ge=0)
+    every: Real = setting(60.0, "Seconds between evaluations; one more at the end.", DERIVED, ge=0)
+    timeout: Real = setting(60.0, "Seconds that an evaluation or a video may take.", DERIVED, gt=0)
+    env_kwargs: Arguments = setting({}, "Laid over `env_kwargs` in evaluations and videos.")
+    video: bool = setting(False, "Film an episode each time.")
+    video_steps: Count = setting(500, "The longest such video.", ge=1)
 
 
 class ClusterConfig(Group):
-    min_workers: Count = Field(1, ge=1, le=MAX_WORKERS, description="For `workers: auto`.")
-    max_workers: Count | None = Field(
+    min_workers: Count = setting(1, "For `workers: auto`.", ge=1, le=MAX_WORKERS)
+    max_workers: Count | None = setting(
         None,
+        "For `workers: auto`; by default this machine's cores, or 64 on a cluster, "
+        "but no more than the budget can use.",
         ge=1,
         le=MAX_WORKERS,
-        description="For `workers: auto`; by default this machine's cores, or 64 on a cluster, "
-        "but no more than the budget can use.",
     )
-    cpus_per_worker: Real = Field(
-        1.0,
-        ge=0,
-        description="What each worker reserves on a cluster, and the threads that it may use.",
+    cpus_per_worker: Real = setting(
+        1.0, "What each worker reserves on a cluster, and the threads that it may use.", ge=0
     )
-    gpus_per_worker: Real = Field(
-        0.0, ge=0, description="GPUs that each worker reserves on a cluster, for its simulator."
+    gpus_per_worker: Real = setting(
+        0.0, "GPUs that each worker reserves on a cluster, for its simulator.", ge=0
     )
-    memory_per_worker: Count | None = Field(
-        None, ge=1, description="Its memory in bytes, as in 2G."
-    )
-    pip: list[str] = Field([], description="Packages that a job installs for the environment.")
-    env_vars: dict[str, Text] = Field({}, description="Variables for the environment; no secrets.")
-    include: list[str] = Field([], description="Globs to ship though hidden or git-ignored.")
+    memory_per_worker: Count | None = setting(None, "Its memory in bytes, as in 2G.", ge=1)
+    pip: list[str] = setting([], "Packages that a job installs for the environment.")
+    env_vars: dict[str, Text] = setting({}, "Variables for the environment; no secrets.")
+    include: list[str] = setting([], "Globs to ship though hidden or git-ignored.")
 
     @property
     def threads_per_worker(self) -> int:
@@ -331,26 +298,23 @@ class ClusterConfig(Group):
 
 
 class RunConfig(Group):
-    experiment: Text = Field(
-        "dist_pg", min_length=1, max_length=250, description="The MLflow experiment."
+    experiment: Text = setting(
+        "dist_pg", "The MLflow experiment.", FIXED, min_length=1, max_length=250
     )
-    name: Text | None = Field(
-        None, max_length=250, description="The run's name in MLflow; by default its folder's."
+    name: Text | None = setting(
+        None, "The run's name in MLflow; by default its folder's.", FIXED, max_length=250
     )
     tags: dict[
         Annotated[str, Field(pattern=MLFLOW_NAME, max_length=250)],
         Annotated[Text, Field(max_length=5000)],
-    ] = Field({}, description="Tags in MLflow.")
-    key: Text | None = Field(
-        None,
-        description="Training again with the same key picks the run up, as a restarted job must.",
+    ] = setting({}, "Tags in MLflow.")
+    key: Text | None = setting(
+        None, "Training again with the same key picks the run up, as a restarted job must.", FIXED
     )
-    log_model: bool = Field(
-        True, description="Save the final policy as an MLflow model, and plots."
-    )
-    log_every: Count = Field(4096, ge=1, description="Steps between rows of metrics.")
-    checkpoint_every: Real = Field(60.0, ge=0, description="Seconds between checkpoints.")
-    keep_checkpoints: Count = Field(3, ge=1, description="How many of the newest are kept.")
-    flush_timeout: Real = Field(
-        30.0, ge=0, description="Seconds to wait at the end for an MLflow that takes nothing."
+    log_model: bool = setting(True, "Save the final policy as an MLflow model, and plots.")
+    log_every: Count = setting(4096, "Steps between rows of metrics.", ge=1)
+    checkpoint_every: Real = setting(60.0, "Seconds between checkpoints.", ge=0)
+    keep_checkpoints: Count = setting(3, "How many of the newest are kept.", ge=1)
+    flush_timeout: Real = setting(
+        30.0, "Seconds to wait at the end for an MLflow that takes nothing.", ge=0
     )

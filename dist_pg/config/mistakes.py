@@ -5,8 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from dist_pg.config.groups import Group
-from dist_pg.config.migration import VERSION
+from dist_pg.config.fields import Group
 from dist_pg.config.value_types import NotAChoice
 from dist_pg.errors import suggest
 
@@ -15,14 +14,12 @@ def explain(error: Mapping[str, Any], root: type[Group]) -> str:
     # For a union, pydantic ends the path with the member's type.
     name = ".".join(str(part) for part in error["loc"] if "[" not in str(part))[:80]
     problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    if not name:
-        return f"These settings do not go together: {problem}."
     if error["type"] in ("extra_forbidden", "invalid_key"):
         return f"Unknown setting '{name}'.{nearest_setting(name, root)}"
     if error["type"] == "missing":
         return f"The setting '{name}' is missing."
     if name == "version":
-        return f"Config version {error['input']} is not 1 to {VERSION}; upgrade dist_pg."
+        return f"Config version {error['input']} is unknown to this dist_pg; upgrade dist_pg."
     if name == "cluster.env_vars":  # without the input, which may be a secret
         return f"{name} {problem}."
     cause = error.get("ctx", {}).get("error")
@@ -35,7 +32,7 @@ def explain(error: Mapping[str, Any], root: type[Group]) -> str:
 
 
 def nearest_setting(name: str, root: type[Group]) -> str:
-    known = [name for name, _ in root.settings()] + list(root.model_fields)
+    known = [*root.settings(), *root.model_fields]
     leaf = name.rpartition(".")[2]
     misplaced = [full for full in known if full.rpartition(".")[2] == leaf]
     return f" Did you mean '{misplaced[0]}'?" if misplaced else suggest(name, known)

@@ -1,32 +1,41 @@
-"""The top-level settings, the combinations that are refused, and what follows from them."""
+"""The top-level settings, which of them the user gave, and what follows from them."""
 
-import json
 import math
 import operator
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BeforeValidator,
     Field,
+    PrivateAttr,
     ValidationError,
     field_validator,
-    model_validator,
 )
 
+from dist_pg.config.fields import (
+    AUTO,
+    DERIVED,
+    FIXED,
+    INCIDENTAL,
+    INHERITED,
+    LIVE,
+    PER_ATTEMPT,
+    Group,
+    group,
+    setting,
+)
 from dist_pg.config.groups import (
     MAX_WORKERS,
     ClusterConfig,
     EvaluationConfig,
-    Group,
     GuideConfig,
     LearnerConfig,
     PolicyConfig,
     RunConfig,
     SamplingConfig,
 )
-from dist_pg.config.layers import merge, nested
-from dist_pg.config.migration import upgraded
+from dist_pg.config.layers import Settings, merge, nested
 from dist_pg.config.mistakes import explain
 from dist_pg.config.value_types import (
     Arguments,
@@ -38,37 +47,13 @@ from dist_pg.config.value_types import (
     one_of_or_code,
 )
 from dist_pg.errors import InputError
-from dist_pg.estimators.table import ESTIMATORS, MONTE_CARLO, UNWEIGHTED, WHOLE_EPISODES
+from dist_pg.estimators.table import ESTIMATORS
 
+VERSION = 3
+CHOSEN = "chosen"  # the heading under which a stored config has the values of its `auto` settings
 # Requests that a worker holds: the one it is sampling and the next, so that it never idles.
 QUEUE_DEPTH = 2
 MINIBATCH_RULES = ("clip", "ppo")
-# A new run takes these from `presets/derived.py`, and not from their fields.
-DERIVED = (
-    "lr",
-    "gae_lambda",
-    "sampling.fresh_steps",
-    "sampling.envs",
-    "policy.hidden",
-    "policy.input_gain",
-    "policy.initial_std",
-    "policy.widest_action_range",
-    "learner.window",
-    "learner.minibatch",
-    "learner.std_lr_factor",
-    "learner.critic_lr",
-    "learner.early_entropy_bonus",
-    "learner.bonus_std_limit",
-    "learner.bonus_barrier",
-)
-# And these only with pixels or short episodes.
-SOMETIMES_DERIVED = (
-    "gamma",
-    "policy.shared_encoder",
-    "learner.passes",
-    "evaluation.every",
-    "evaluation.timeout",
-)
 
 
 def _one_wrapper(entry: Any) -> Any:
@@ -84,71 +69,69 @@ Wrapper = Annotated[Code | dict[Code, Arguments | None], BeforeValidator(_one_wr
 
 
 class Config(Group):
-    version: Literal[2] = Field(2, description="The version of the config format.")
-    env: Code = Field(
+    """The values in force. Those that are left to the run are in `on_auto`, and only they can be
+    changed by `choosing`, so nothing in the product can alter what the user gave."""
+
+    version: Literal[3] = setting(VERSION, "The version of the config format.", FIXED)
+    env: Code = setting(
+        ...,
+        "A Gymnasium id, `module:EnvId`, `module:function` or `envpool:TaskId`.",
+        FIXED,
         min_length=1,
-        description="A Gymnasium id, `module:EnvId`, `module:function` or `envpool:TaskId`.",
     )
-    env_kwargs: Arguments = Field({}, description="Arguments for the environment.")
-    wrappers: list[Wrapper] = Field(
-        [],
-        description="Applied in order: `Name`, `module:Class`, or either as a key with arguments.",
+    env_kwargs: Arguments = setting({}, "Arguments for the environment.")
+    wrappers: list[Wrapper] = setting(
+        [], "Applied in order: `Name`, `module:Class`, or either as a key with arguments.", FIXED
     )
-    action_mask: Literal["auto", "info"] = Field(
-        "auto",
-        description="`auto` finds it in the observation or `action_masks()`, `info` in the info.",
+    action_mask: Literal["auto", "info"] = setting(
+        "auto", "`auto` finds it in the observation or `action_masks()`, `info` in the info.", FIXED
     )
-    steps: Count = Field(1_000_000, ge=1, le=10**15, description="Environment steps to train on.")
-    stop_at_return: Real | None = Field(
-        None, description="Ends the run, as FINISHED, once `episode/return` reaches this."
+    steps: Count = setting(
+        1_000_000, "Environment steps to train on.", LIVE | DERIVED | PER_ATTEMPT, ge=1, le=10**15
     )
-    callbacks: list[CallbackName] = Field(
-        [], description="Called with the run after every update, each as `module:function`."
+    stop_at_return: Real | None = setting(
+        None, "Ends the run, as FINISHED, once `episode/return` reaches this.", LIVE
     )
-    workers: Annotated[Count, Field(ge=0, le=MAX_WORKERS)] | Literal["auto"] = Field(
-        2, description="Processes that sample, or `auto`; 0 samples in this process."
+    callbacks: list[CallbackName] = setting(
+        [], "Called with the run after every update, each as `module:function`.", PER_ATTEMPT
     )
-    learners: Count = Field(1, ge=1, le=1024, description="Data-parallel learners.")
-    seed: Count = Field(0, ge=0, lt=2**63, description="The root of every random stream.")
-    estimator: Annotated[Code, one_of_or_code(ESTIMATORS)] = Field(
-        "causal", description=f"One of {', '.join(ESTIMATORS)}, or your own as `module:function`."
+    workers: Annotated[Count, Field(ge=0, le=MAX_WORKERS)] | Literal["auto"] = setting(
+        2, "Processes that sample, or `auto`; 0 samples in this process.", LIVE | PER_ATTEMPT
     )
-    update: Literal["clip", "ppo", "adam", "natural", "trpo"] = Field(
-        "clip", description="The update rule."
+    learners: Count = setting(1, "Data-parallel learners.", PER_ATTEMPT, ge=1, le=1024)
+    seed: Count = setting(0, "The root of every random stream.", FIXED | INCIDENTAL, ge=0, lt=2**63)
+    estimator: Annotated[Code, one_of_or_code(ESTIMATORS)] = setting(
+        "causal", f"One of {', '.join(ESTIMATORS)}, or your own as `module:function`.", DERIVED
     )
-    device: Literal["auto", "cpu", "cuda"] = Field(
-        "auto", description="Where the learner runs; `auto` times an update on each."
+    update: Literal["clip", "ppo", "adam", "natural", "trpo"] = setting("clip", "The update rule.")
+    device: Literal["auto", "cpu", "cuda"] = setting(
+        "auto", "Where the learner runs; `auto` times an update on each.", PER_ATTEMPT | INCIDENTAL
     )
-    gamma: Real = Field(
-        0.995, ge=0, le=1, description="The discount; lower for short episodes and for pixels."
+    gamma: Real = setting(0.995, "The discount.", LIVE | DERIVED | INHERITED, ge=0, le=1)
+    gae_lambda: Real = setting(
+        0.95, "The decay of the advantage's trace.", LIVE | DERIVED, ge=0, le=1
     )
-    gae_lambda: Real = Field(0.95, ge=0, le=1, description="The decay of the advantage's trace.")
-    lr: Real = Field(1e-3, ge=0, description="The actor's step size.")
-    weight_cap: Cap = Field(2.0, gt=0, description="Cap on the prefix weight.")
-    trace_cap: Cap = Field(1.0, gt=0, description="Cap on each ratio in the advantage's trace.")
-    prefix_decay: Real = Field(
-        0.5,
-        ge=0,
-        le=1,
-        description="The share of the earlier ratios that each step's weight keeps.",
+    lr: Real = setting(1e-3, "The actor's learning rate.", LIVE | DERIVED, ge=0)
+    weight_cap: Cap = setting(2.0, "Cap on the prefix weight.", LIVE, gt=0)
+    trace_cap: Cap = setting(1.0, "Cap on each ratio in the advantage's trace.", LIVE, gt=0)
+    prefix_decay: Real = setting(
+        0.5, "The share of the earlier ratios that each step's weight keeps.", LIVE, ge=0, le=1
     )
-    lag: Count = Field(
-        0, ge=0, le=10_000, description="A delay, in updates, imposed on the workers' policy."
+    lag: Count = setting(0, "A delay, in updates, imposed on the workers' policy.", ge=0, le=10_000)
+    max_lag: Annotated[Count, Field(ge=0)] | Literal["auto"] = setting(
+        AUTO,
+        "No batch older than this many updates is trained on. `auto` follows `lag`, the workers"
+        " and the window.",
     )
-    max_lag: Count | None = Field(
-        None,
-        ge=0,
-        description="No batch older than this many updates is trained on. "
-        "By default it follows from `lag`, the workers and the window.",
-    )
-    init_from: str | None = Field(None, description="A run whose weights this one starts from.")
-    sampling: SamplingConfig = Field(default_factory=SamplingConfig)
-    policy: PolicyConfig = Field(default_factory=PolicyConfig)
-    learner: LearnerConfig = Field(default_factory=LearnerConfig)
-    guide: GuideConfig = Field(default_factory=GuideConfig)
-    evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
-    cluster: ClusterConfig = Field(default_factory=ClusterConfig)
-    run: RunConfig = Field(default_factory=RunConfig)
+    init_from: str | None = setting(None, "A run whose weights this one starts from.", FIXED)
+    sampling: SamplingConfig = group(SamplingConfig)
+    policy: PolicyConfig = group(PolicyConfig, FIXED)
+    learner: LearnerConfig = group(LearnerConfig)
+    guide: GuideConfig = group(GuideConfig)
+    evaluation: EvaluationConfig = group(EvaluationConfig, INCIDENTAL)
+    cluster: ClusterConfig = group(ClusterConfig, PER_ATTEMPT | INCIDENTAL)
+    run: RunConfig = group(RunConfig, PER_ATTEMPT | INCIDENTAL)
+    _on_auto: frozenset[str] = PrivateAttr(frozenset())
 
     @field_validator(
         "env_kwargs",
@@ -177,47 +160,15 @@ class Config(Group):
             return []
         return [value] if isinstance(value, str) or callable(value) else value
 
-    @model_validator(mode="after")
-    def _refuse_senseless_combinations(self) -> Self:
-        estimator, baseline = self.estimator, self.learner.baseline
-        if self.max_lag is not None and self.max_lag < self.lag:
-            raise ValueError(f"max_lag {self.max_lag} would drop every batch at lag {self.lag}")
-        if estimator == "causal" and self.prefix_decay == 0:
-            raise ValueError("causal needs prefix_decay above 0; at 0 it is estimator per-step")
-        if estimator in WHOLE_EPISODES and not self.sampling.whole_episodes:
-            raise ValueError(f"{estimator} needs sampling.whole_episodes: true")
-        if baseline != "value" and estimator not in MONTE_CARLO:
-            raise ValueError(
-                f"{estimator}'s advantage already subtracts the learned value; "
-                f"learner.baseline {baseline} goes with {', '.join(MONTE_CARLO)}"
-            )
-        if baseline == "optimal" and self.update != "adam":
-            raise ValueError(
-                "learner.baseline optimal differs for each parameter, so it gives "
-                f"no coefficient per step for {self.update} to use; set update: adam"
-            )
-        if self.update == "ppo" and estimator in ESTIMATORS and estimator not in UNWEIGHTED:
-            raise ValueError(
-                f"ppo's ratio and {estimator}'s weights would correct staleness twice; "
-                f"ppo goes with {', '.join(UNWEIGHTED)}"
-            )
-        if self.learner.target_kl and self.update in ("natural", "trpo"):
-            raise ValueError(f"{self.update} takes its KL from learner.kl_budget, not target_kl")
-        if self.policy.shared_encoder and self.update not in MINIBATCH_RULES:
-            raise ValueError(
-                f"{self.update} has no passes in which the critic could train a shared encoder; "
-                "set policy.shared_encoder: false"
-            )
-        if self.learners > 1 and not self.workers:
-            raise ValueError("several learners need Ray, and workers 0 runs without it")
-        if self.cluster.min_workers > (self.cluster.max_workers or MAX_WORKERS):
-            raise ValueError("cluster.min_workers is above cluster.max_workers")
-        if self.guide.dataset and estimator in UNWEIGHTED:
-            raise ValueError(
-                f"{estimator} has no importance weights, so it would take guide.dataset's "
-                "actions for the policy's own"
-            )
-        return self
+    @field_validator("max_lag", mode="before")
+    @classmethod
+    def _no_value_is_auto(cls, value: Any) -> Any:
+        return AUTO if value is None else value
+
+    @property
+    def on_auto(self) -> frozenset[str]:
+        """The settings that the run may choose or inherit, and that the user has not given."""
+        return self._on_auto
 
     @property
     def worker_count(self) -> int:
@@ -252,9 +203,9 @@ class Config(Group):
     @property
     def fresh_steps(self) -> int:
         """`sampling.fresh_steps`, or one round of the workers if the batch has to grow."""
-        given = self.sampling.fresh_steps
-        has_to_grow = self.sampling.grow_batch and self.parallel_envs * self.fragment >= 1.5 * given
-        return self.parallel_envs * self.fragment if has_to_grow else given
+        planned, one_round = self.sampling.fresh_steps, self.parallel_envs * self.fragment
+        may_grow = "sampling.fresh_steps" in self.on_auto
+        return one_round if may_grow and one_round >= 1.5 * planned else planned
 
     @property
     def useful_workers(self) -> int:
@@ -279,20 +230,41 @@ class Config(Group):
     @property
     def lag_bound(self) -> int:
         """By default, the age at which such a batch leaves the window anyway."""
-        return self.transit_lag + self.learner.window - 1 if self.max_lag is None else self.max_lag
-
-    def resolved(self) -> dict[str, Any]:
-        """Every setting as plain data, with `max_lag` filled in unless the window may grow."""
-        follows_reuse = self.workers and self.learner.max_reuse > 1
-        return self.model_dump() | ({} if follows_reuse else {"max_lag": self.lag_bound})
+        if isinstance(self.max_lag, int):
+            return self.max_lag
+        return self.transit_lag + self.learner.window - 1
 
     def changed(self, **settings: Any) -> "Config":
-        """A copy with these settings, which may be dotted or be part of a group."""
-        return validate(merge(self.model_dump(), nested(settings)))
+        """A copy with these settings given, dotted or by group. One that is given as `auto` is
+        left to the run again, and keeps its value until the run has chosen anew."""
+        given, released = _without_auto(nested(settings))
+        on_auto = (self.on_auto - set(names_in(given))) | released
+        return _built(merge(self.model_dump(), given), on_auto)
+
+    def choosing(self, values: Mapping[str, Any]) -> "Config":
+        """A copy with those of these values, by dotted name, whose settings are on `auto`."""
+        chosen = {name: values[name] for name in self.on_auto & values.keys()}
+        return _built(merge(self.model_dump(), nested(chosen)), self.on_auto) if chosen else self
 
     def by_name(self) -> dict[str, Any]:
         """Every setting's value, under its dotted name."""
-        return {name: operator.attrgetter(name)(self) for name, _ in self.settings()}
+        return {name: operator.attrgetter(name)(self) for name in self.settings()}
+
+    def chosen(self) -> dict[str, Any]:
+        """What the run has derived or inherited, by dotted name."""
+        declared = self.settings()
+        return {
+            name: value
+            for name, value in self.by_name().items()
+            if name in self.on_auto
+            and (declared[name].traits & DERIVED or value != declared[name].field.default)
+        }
+
+    def stored(self) -> Settings:
+        """As plain data: what the user asked for, and under `CHOSEN` what the run made of it."""
+        chosen = self.chosen()
+        asked = merge(self.model_dump(), nested(dict.fromkeys(chosen, AUTO)))
+        return asked | {CHOSEN: nested(chosen)}
 
     def learner_functions(self) -> dict[str, str]:
         """The names of the user's functions that the learner calls, by their setting."""
@@ -311,17 +283,48 @@ class Config(Group):
         return [name for name in names if name and ":" in name]
 
 
-def describe() -> Iterator[tuple[str, str, str]]:
-    """Each setting's name, its default as one would type it, and its documentation."""
-    for name, field in Config.settings():
-        default = "" if field.is_required() else json.dumps(field.default).strip('"')
-        choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
-        listed = f" One of {', '.join(choices)}." if len(choices) > 1 else ""
-        yield name, "derived" if name in DERIVED else default, f"{field.description}{listed}"
-
-
 def validate(settings: Mapping[str, Any]) -> Config:
+    """Of nested settings. Nothing is chosen yet, and what an earlier run chose is left out."""
+    given, _ = _without_auto({name: settings[name] for name in settings if name != CHOSEN})
+    return _built(given, frozenset(Config.named_with(DERIVED | INHERITED)) - set(names_in(given)))
+
+
+def restored(stored: Mapping[str, Any]) -> Config:
+    """The config that `stored` came from."""
+    return validate(stored).choosing(dotted(stored[CHOSEN]))
+
+
+def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested settings by their dotted names. A value such as `env_kwargs` stays whole."""
+    found: dict[str, Any] = {}
+    for name, value in settings.items():
+        is_group = isinstance(value, dict) and name not in Config.settings()
+        found |= {f"{name}.{key}": value[key] for key in value} if is_group else {name: value}
+    return found
+
+
+def names_in(settings: Mapping[str, Any]) -> list[str]:
+    """The dotted names of settings that are given by group, by dotted name, or both ways."""
+    return list(dotted(nested(settings)))
+
+
+def _without_auto(settings: Settings) -> tuple[Settings, frozenset[str]]:
+    """Nested settings without those that are left to the run; and the names of those."""
+    values, given, released = dotted(settings), merge({}, settings), set()
+    for name in values.keys() & Config.named_with(DERIVED | INHERITED):
+        declared = Config.settings()[name]
+        is_unset = values[name] is declared.field.default is None and declared.traits & DERIVED
+        if is_unset or str(values[name]).lower() == AUTO:
+            heading, _, key = name.rpartition(".")
+            del (given[heading] if heading else given)[key]
+            released.add(name)
+    return given, frozenset(released)
+
+
+def _built(values: Settings, on_auto: frozenset[str]) -> Config:
     try:
-        return Config.model_validate(upgraded(dict(settings)))
+        config = Config.model_validate(values)
     except ValidationError as error:
         raise InputError(explain(error.errors()[0], Config)) from None
+    config._on_auto = on_auto
+    return config

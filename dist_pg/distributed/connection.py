@@ -1,10 +1,11 @@
 """Joining a Ray cluster, or else starting an embedded one."""
 
+import logging
 import os
 import socket
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,15 @@ import ray
 from ray.exceptions import AuthenticationError
 
 from dist_pg.distributed import embedded
+from dist_pg.distributed.address import has_cluster
 from dist_pg.errors import InputError
 from dist_pg.process import interrupts
+from dist_pg.process.variables import environment
 
 TOKEN_ADVICE = (
     "wants a token, and this machine has none or another. Put the cluster's in RAY_AUTH_TOKEN."
 )
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 _DEFAULT_INLINE_BYTES = 100 * 1024
 
 
@@ -32,65 +36,36 @@ class Connection:
         return embedded.INLINE_BYTES if self.embedded else _DEFAULT_INLINE_BYTES
 
 
-@dataclass(frozen=True)
-class EarlyStart:
-    """An embedded Ray that was started before the attempt that will use it."""
-
-    connection: Connection
-    ending: ExitStack
-
-    def take_over(self, stack: ExitStack) -> Connection:
-        stack.enter_context(self.ending.pop_all())
-        return self.connection
-
-
-def start_early(
-    workers: int, stack: ExitStack, meanwhile: Callable[[], object]
-) -> EarlyStart | None:
-    """None on a cluster, and where Ray does not start: the attempt tries again, and says why."""
-    if not has_cluster():
-        ending = stack.enter_context(ExitStack())
-        with suppress(Exception):
-            return EarlyStart(ending.enter_context(connect(workers, meanwhile=meanwhile)), ending)
-    return None
-
-
-def has_cluster() -> bool:
-    """Whether `connect` will join a Ray that is already there."""
-    address = os.environ.get("RAY_ADDRESS") or "local"
-    if "://" in address and not ray.is_initialized():
-        raise InputError(
-            f"RAY_ADDRESS is {address}, which is no address for a driver. "
-            "Use `dist-pg submit`, or unset it to train on this machine."
-        )
-    return ray.is_initialized() or address != "local"
-
-
 @contextmanager
 def connect(
     workers: int,
     gpus: int = 0,
     runtime_env: dict[str, Any] | None = None,
-    meanwhile: Callable[[], object] = lambda: None,
+    launched: embedded.EmbeddedRay | None = None,
 ) -> Iterator[Connection]:
-    """The caller's own Ray if it has started one, else `RAY_ADDRESS`, else an embedded one.
-
-    `meanwhile` is work for the time that an embedded one takes to start.
-    """
+    """The caller's own Ray if it has started one, else `RAY_ADDRESS`, else an embedded one."""
     connection = Connection(embedded=False, worker_variables={})
     with ExitStack() as stack:
-        if not ray.is_initialized():
-            leftovers = stack.enter_context(ExitStack())  # These go once Ray has ended.
-            stack.callback(_shut_down)
-            # Also puts back the SIGTERM handler that ray.init replaces.
-            with interrupts.deferred(), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                if has_cluster():
-                    _join(os.environ["RAY_ADDRESS"], runtime_env)
-                else:
-                    embedded.start(workers, gpus, leftovers, meanwhile)
-                    connection = Connection(True, worker_variables={"HOME": str(Path.home())})
+        if not has_cluster():
+            own = launched or embedded.EmbeddedRay(workers, gpus)
+            stack.callback(interrupts.deferred()(own.close))
+            address = own.address()
+            with _joining(stack), environment(embedded.driver_variables()):
+                ray.init(address, **_QUIET)
+            connection = Connection(embedded=True, worker_variables={"HOME": str(Path.home())})
+        elif not ray.is_initialized():
+            with _joining(stack):
+                _join(os.environ["RAY_ADDRESS"], runtime_env)
         yield connection
+
+
+@contextmanager
+def _joining(stack: ExitStack) -> Iterator[None]:
+    stack.callback(interrupts.deferred()(ray.shutdown))
+    # Also puts back the SIGTERM handler that ray.init replaces.
+    with interrupts.deferred(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
 
 
 def _join(address: str, runtime_env: dict[str, Any] | None) -> None:
@@ -98,14 +73,9 @@ def _join(address: str, runtime_env: dict[str, Any] | None) -> None:
         host, _, port = address.rpartition(":")
         if port.isdigit():  # ray.init would try for minutes
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        ray.init(address, runtime_env=runtime_env, **embedded.QUIET)
+        ray.init(address, runtime_env=runtime_env, **_QUIET)
     except AuthenticationError:
         raise InputError(f"The cluster at {address} {TOKEN_ADVICE}") from None
     except (OSError, RuntimeError, ValueError) as error:  # a version mismatch names both sides
         cause = " ".join(str(error).split())[:400]
         raise InputError(f"Cannot join the Ray cluster at {address}: {cause}") from None
-
-
-def _shut_down() -> None:
-    with interrupts.deferred():
-        ray.shutdown(wait_for_processes=True)

@@ -1,109 +1,107 @@
-"""A Ray of the run's own: on loopback alone, with few processes, and gone without a trace."""
+"""A Ray of the run's own: on loopback alone, with a token, and gone without a trace.
 
+Its head is a process of its own, `head.py`. Ray reads the variable that keeps it on loopback only
+as it is imported, which the caller may have done already, and it needs another home folder. This
+way the head also starts while the run imports torch.
+"""
+
+import json
 import logging
 import os
-import re
 import secrets
-import shutil
 import site
+import subprocess
+import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-import psutil
-import ray
-from ray._private import ray_constants
-
-from dist_pg.distributed import quick_start
 from dist_pg.errors import TrainingError
-from dist_pg.process.variables import environment, replaced
 
 # Ray sends a value with its call up to this size, and else through the object store. Its default of
 # 100 KB leaves out most batches, and storing them can cost the raylet a seventh of a core.
 INLINE_BYTES = 1_000_000
-QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 _START_TRIES = 3
-# What `sealed` changes for Ray's processes, and libraries in this one must not see.
-_OWN_VARIABLES = "HOME", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"
-_RAY_SETTINGS = {
-    "RAY_max_direct_call_object_size": str(INLINE_BYTES),
-    "RAY_enable_metrics_collection": "0",  # No agent would take them.
+_SHORT = "/tmp" if os.name == "posix" else None
+# One per process, because Ray caches the first token that it reads.
+_TOKEN = secrets.token_hex(32)
+_HEAD_SETTINGS = {
     # Workers start with Ray, not with its first driver, and import while that is busy with torch.
     "RAY_enable_worker_prestart": "1",
     "RAY_preload_python_modules": "gymnasium,mujoco,pydantic.main",
 }
-# One per process, because Ray caches the first token that it reads.
-_TOKEN = secrets.token_hex(32)
+HEAD = [sys.executable, "-P", str(Path(__file__).with_name("head.py"))]
 
 log = logging.getLogger(__name__)
 
 
-def start(cpus: int, gpus: int, leftovers: ExitStack, meanwhile: Callable[[], object]) -> None:
-    """`meanwhile` is called while Ray's processes start. Close `leftovers` after Ray's end."""
-    own = {name: os.environ.get(name) for name in _OWN_VARIABLES}
-    home = Path(leftovers.enter_context(tempfile.TemporaryDirectory()))
-    options = {"num_cpus": cpus, "num_gpus": gpus, "include_dashboard": False, **QUIET}
-
-    def work() -> None:
-        with environment(own):
-            meanwhile()
-
-    with (
-        sealed(home),
-        environment(_RAY_SETTINGS),
-        quick_start.without_unused_services(),
-        quick_start.instead_of_waiting(work),
-    ):
-        for _ in range(_START_TRIES):
-            try:
-                context: Any = ray.init("local", **options)
-            except Exception as error:  # Ray's waits are fixed, and its errors have no type.
-                if not re.search("timed out|timeout", str(error), re.IGNORECASE):
-                    raise
-                _end_ray_processes()
-                log.warning("Ray has not started in time; trying again.")
-            else:
-                leftovers.callback(_remove_session, Path(context.address_info["session_dir"]))
-                return
-    raise TrainingError("Ray does not start. Is the machine overloaded? workers: 0 needs no Ray.")
+def driver_variables() -> dict[str, str]:
+    """What a process needs while it joins an embedded Ray."""
+    return {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
+        "RAY_max_direct_call_object_size": str(INLINE_BYTES),
+        "RAY_enable_metrics_collection": "0",
+    }
 
 
-@contextmanager
-def sealed(home: Path) -> Iterator[None]:
-    """Ray processes that start within this use loopback only, with a token of their own."""
+def sealing_variables(home: Path) -> dict[str, str]:
+    """A Ray that is imported under these uses loopback only. `home` is a folder for it to own."""
     # A new head asks cloud metadata addresses where it is, even with usage statistics off,
     # unless its home holds this file. It must not go into the user's real home.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    variables = {
+    return {
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # for its "opted out" report
-        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": driver_variables()["RAY_AUTH_TOKEN"],
         # Without this, Ray finds its address by asking for a route to a public one.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
     }
-    # This process read that variable when it imported Ray.
-    with replaced(ray_constants, "ENABLE_RAY_CLUSTER", False), environment(variables):
-        yield
 
 
-def _end_ray_processes() -> None:
-    """A start that fails leaves its processes to this one's exit, and no handle to them."""
-    ray.shutdown()
-    rays_folder = str(Path(ray.__file__).parent)
-    for child in psutil.Process().children():
-        with suppress(psutil.Error):
-            if any(part.startswith(rays_folder) for part in child.cmdline()[:3]):
-                for process in [child, *child.children(recursive=True)]:
-                    process.kill()
+class EmbeddedRay:
+    """It starts in the background, and ends with this process at the latest."""
 
+    def __init__(self, cpus: int, gpus: int = 0) -> None:
+        self._arguments = [str(cpus), str(gpus)]
+        self._launch()
 
-def _remove_session(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    if (latest := folder.with_name("session_latest")).is_symlink() and not latest.exists():
-        latest.unlink(missing_ok=True)
+    def address(self) -> str:
+        """Waits until it has started."""
+        for tries_left in reversed(range(_START_TRIES)):
+            assert self._head.stdout
+            answer = json.loads(self._head.stdout.readline() or '{"error": "its head has died"}')
+            if "port" in answer:
+                # `ray.init` would swap a plain 127.0.0.1 for the machine's outer address.
+                return f"[::ffff:127.0.0.1]:{answer['port']}"
+            self.close()
+            if tries_left:
+                log.warning("Ray has not started (%s); trying again.", answer["error"])
+                self._launch()
+        raise TrainingError(
+            f"Ray does not start: {answer['error']}. "
+            "Is the machine overloaded? workers: 0 needs no Ray."
+        )
+
+    def close(self) -> None:
+        if self._head.returncode is None:
+            # A line, since a fork of this process would hold the pipe open.
+            self._head.communicate("\n")
+
+    def _launch(self) -> None:
+        # The head removes it. Ray's sockets go in here, and their paths must be short.
+        home = Path(tempfile.mkdtemp(prefix="dpg", dir=os.environ.get("RAY_TMPDIR", _SHORT)))
+        variables = driver_variables() | sealing_variables(home) | {"RAY_TMPDIR": str(home)}
+        self._head = subprocess.Popen(
+            [*HEAD, *self._arguments, str(home)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | variables | _HEAD_SETTINGS,
+            text=True,
+            start_new_session=True,  # Ctrl-C is for the run, which saves first.
+        )

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from dist_pg.envs.protocol import FIRST_TRAINING_INDEX
 
-_LEAST_ROOM = 1000
+_LEAST_RANGE = 1000
 
 
 class Indices:
@@ -16,7 +16,7 @@ class Indices:
     def take(self, count: int, in_use: Iterable[int], *, envs: int) -> range:
         """`count` consecutive ones, for a run with `envs` environments."""
         taken = set(in_use)
-        if self._next + count > max(_LEAST_ROOM, 4 * envs):
+        if self._next + count > max(_LEAST_RANGE, 4 * envs):
             self._next = FIRST_TRAINING_INDEX
         while clashes := taken.intersection(range(self._next, self._next + count)):
             self._next = max(clashes) + 1

@@ -8,38 +8,25 @@ import shlex
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from typing import Any
 
 import ray
 import requests
-from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
 from dist_pg.distributed.connection import TOKEN_ADVICE
+from dist_pg.distributed.dashboard import Dashboard
 from dist_pg.errors import InputError, TrainingError
 from dist_pg.process.variables import environment
 
 _STOP_WAIT = "RAY_JOB_STOP_WAIT_TIME_S"
 _STOP_SECONDS = 90  # Ray's 3 s are too few to send the last checkpoint
-_TRIES, _LOG_TRIES, _STREAM_TRIES = 10, 3, 40
-_REQUEST_SECONDS = 120
+_LOG_TRIES, _STREAM_TRIES = 3, 40
 _POLL_SECONDS = 0.5
-_RETRY_SECONDS = 2.0
 _HELPER_SECONDS = 120
 _ALL_LINES = -1
-
-
-class _PatientClient(JobSubmissionClient):
-    """Ray's own has no timeout, and gives up at the first blink of a forwarded port."""
-
-    def _do_request(self, method: str, endpoint: str, **options: Any) -> requests.Response:
-        for tries_left in reversed(range(_TRIES if method == "GET" else 1)):
-            try:
-                return super()._do_request(method, endpoint, timeout=_REQUEST_SECONDS, **options)
-            except requests.RequestException:
-                time.sleep(_RETRY_SECONDS if tries_left else 0)
-        raise TrainingError(f"The dashboard at {self._address} stopped answering. Its jobs go on.")
 
 
 class Jobs:
@@ -47,22 +34,18 @@ class Jobs:
         self.url = (address if "://" in address else f"http://{address}").rstrip("/")
         if not self.url.startswith(("http://", "https://")):
             raise InputError(f"--address takes the dashboard's URL, not {address}.")
-        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
-        logging.getLogger("ray._private.runtime_env.packaging").setLevel(logging.ERROR)
+        self._dashboard = Dashboard(self.url)
         try:
-            requests.get(f"{self.url}/api/version", timeout=10)  # a wrong address fails at once
-            # Ray lets this variable override the address that it is given.
-            with environment({"RAY_API_SERVER_ADDRESS": self.url}):
-                self._client = _PatientClient(self.url)
-        except AuthenticationError:
-            raise InputError(f"The cluster at {self.url} {TOKEN_ADVICE}") from None
-        except (OSError, RuntimeError, ValueError, KeyError):
+            reply = self._dashboard.ask_once("/api/version", timeout=10)
+            if reply.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+                raise InputError(f"The cluster at {self.url} {TOKEN_ADVICE}")
+            self._ray_version = reply.json()["ray_version"]
+        except (requests.RequestException, KeyError, TypeError):
             raise InputError(f"No Ray dashboard answers at {self.url}.") from None
 
     def require_same_versions(self) -> None:
-        reply = self._client._do_request("GET", "/api/v0/cluster_metadata")
-        found = reply.json()["data"]
-        theirs = found["rayVersion"], found["pythonVersion"].rpartition(".")[0]
+        found = self._dashboard.json("/api/v0/cluster_metadata")["data"]
+        theirs = self._ray_version, found["pythonVersion"].rpartition(".")[0]
         ours = ray.__version__, platform.python_version().rpartition(".")[0]
         if theirs != ours:
             raise InputError(
@@ -86,13 +69,19 @@ class Jobs:
             **({"pip": pip} if pip else {}),
         }
         entrypoint = shlex.join(["python", "-m", "dist_pg", *arguments])
-        return self._client.submit_job(entrypoint=entrypoint, runtime_env=runtime_env)
+        # Only Ray's own client can upload. It lets this variable override the address given.
+        with environment({"RAY_API_SERVER_ADDRESS": self.url}), _without_rays_chatter():
+            try:
+                client = JobSubmissionClient(self.url)
+                return client.submit_job(entrypoint=entrypoint, runtime_env=runtime_env)
+            except OSError as error:
+                raise TrainingError(f"The dashboard at {self.url} took no job: {error}") from None
 
     def ours(self) -> list[JobDetails]:
         """The jobs that run dist_pg, however they were submitted. Newest first."""
         found = [
             job
-            for job in self._client.list_jobs()
+            for job in map(JobDetails.model_validate, self._dashboard.json("/api/jobs/"))
             if job.submission_id
             and "dist_pg" in job.entrypoint.replace("-", "_")
             and not (job.metadata or {}).get("helper")
@@ -100,7 +89,7 @@ class Jobs:
         return sorted(found, key=lambda job: job.start_time or 0, reverse=True)
 
     def details(self, job_id: str) -> JobDetails:
-        return self._client.get_job_info(job_id)
+        return JobDetails.model_validate(self._dashboard.json(f"/api/jobs/{job_id}"))
 
     def has_ended(self, job_id: str) -> bool:
         return self.details(job_id).status.is_terminal()
@@ -165,27 +154,24 @@ class Jobs:
         query = {"submission_id": job.submission_id, "node_id": job.driver_node_id, **options}
         path = f"/api/v0/logs/{kind}"
         if kind == "file":
-            reply = self._client._do_request("GET", path, params=query)
-        else:  # The client's own call would read the answer to its end.
-            settings: dict[str, Any] = {
-                "headers": self._client._headers,
-                "timeout": _REQUEST_SECONDS,
-            }
-            reply = requests.get(self.url + path, query, stream=True, **settings)
+            reply = self._dashboard.ask(path, params=query)
+        else:  # `follow` opens a stream again by itself.
+            reply = self._dashboard.ask_once(path, params=query, stream=True)
         return reply if reply.ok else None
 
     def write_beside_driver(self, job_id: str, path: str, text: str) -> None:
         """The dashboard cannot call into a job, but it can run a shell on the job's node."""
         node = self.details(job_id).driver_node_id
-        helper = self._client.submit_job(
-            entrypoint=f"echo {shlex.quote(text)} > {shlex.quote(path)}",
-            entrypoint_label_selector={"ray.io/node-id": str(node)},
-            metadata={"helper": job_id},
-        )
+        request = {
+            "entrypoint": f"echo {shlex.quote(text)} > {shlex.quote(path)}",
+            "entrypoint_label_selector": {"ray.io/node-id": str(node)},
+            "metadata": {"helper": job_id},
+        }
+        helper = self._dashboard.json("/api/jobs/", "POST", json=request)["submission_id"]
         self.wait(helper, _HELPER_SECONDS)
         succeeded = self.details(helper).status == JobStatus.SUCCEEDED
         output = "" if succeeded else " ".join(self.log(helper))
-        self._client.delete_job(helper)
+        self._dashboard.json(f"/api/jobs/{helper}", "DELETE")
         if not succeeded:
             raise TrainingError(f"Could not reach job {job_id}: {output.strip()[-200:]}")
 
@@ -193,7 +179,7 @@ class Jobs:
         return _STOP_WAIT in (self.details(job_id).runtime_env or {}).get("env_vars", {})
 
     def stop(self, job_id: str) -> None:
-        self._client.stop_job(job_id)
+        self._dashboard.json(f"/api/jobs/{job_id}/stop", "POST")
 
     def wait(self, job_id: str, seconds: float = 2 * _STOP_SECONDS) -> None:
         deadline = time.monotonic() + seconds
@@ -201,3 +187,13 @@ class Jobs:
             if time.monotonic() > deadline:
                 raise TrainingError(f"Job {job_id} has not ended after {seconds:g} s.")
             time.sleep(_POLL_SECONDS)
+
+
+@contextmanager
+def _without_rays_chatter() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)

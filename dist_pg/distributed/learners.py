@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import psutil
 import ray
 import torch
@@ -20,13 +21,13 @@ from threadpoolctl import threadpool_limits
 from dist_pg.config import Config
 from dist_pg.distributed.placement import NOT_SPOT
 from dist_pg.errors import InputError, LearnerLost, TrainingError, is_from_user_code
-from dist_pg.experience.batch import Batch, Snapshot, joined
+from dist_pg.experience.batch import MAIN_POLICY, Batch, grouped
+from dist_pg.experience.snapshot import Snapshot
 from dist_pg.learning.devices import choose_device, fastest_device
 from dist_pg.learning.interface import BaseLearner, LearnerState
 from dist_pg.learning.learner import Learner
-from dist_pg.learning.steps import Steps
-from dist_pg.learning.team import Team
-from dist_pg.policies.networks import Agent
+from dist_pg.learning.ranks import Ranks
+from dist_pg.policies.networks import ActorCritic
 from dist_pg.process import interrupts, user_code
 from dist_pg.spaces import Spaces
 
@@ -41,7 +42,7 @@ log = logging.getLogger(__name__)
 class Blueprint:
     spaces: Spaces
     seed: int
-    guides: Sequence[Steps]
+    guides: Sequence[Batch[np.ndarray]]
     module_folders: Sequence[str] = ()
 
 
@@ -60,7 +61,7 @@ class RemoteLearner:
         user_code.add_to_path(folders)
 
     def listen(self, size: int) -> tuple[str, int]:
-        """Open the team's rendezvous, on this node's own address and no other."""
+        """Open the ranks' rendezvous, on this node's own address and no other."""
         listener = socket.create_server((ray.util.get_node_ip_address(), 0))
         host, port = listener.getsockname()
         self._store = torch.distributed.TCPStore(
@@ -73,7 +74,7 @@ class RemoteLearner:
         config: Config,
         blueprint: Blueprint,
         state: LearnerState,
-        team: Team,
+        ranks: Ranks,
         rendezvous: tuple[str, int] | None,
     ) -> tuple[str, bool, Snapshot, Notices]:
         """The second is whether its trial has found the GPU to be of no use."""
@@ -86,19 +87,19 @@ class RemoteLearner:
                 "on the CPU. Check the driver and torch's build there, or set device: cpu."
             )
         has_gpu = device.type == "cuda"
-        if has_gpu and team.size == 1:
+        if has_gpu and ranks.count == 1:
             device = fastest_device(config, blueprint.spaces)
         if rendezvous:
-            self._join(team, rendezvous, "nccl" if device.type == "cuda" else "gloo")
+            self._join(ranks, rendezvous, "nccl" if device.type == "cuda" else "gloo")
         torch.manual_seed(blueprint.seed)  # for the user's code
-        agent = Agent(blueprint.spaces, config.policy, seed=0)
-        self._learner = Learner(agent, config, device, blueprint.seed, blueprint.guides, team)
-        self._learner.restore(state)
+        networks = {MAIN_POLICY: ActorCritic(blueprint.spaces, config.policy, seed=0)}
+        self._learner = Learner(networks, config, device, blueprint.seed, blueprint.guides, ranks)
+        self._learner.start_from(state)
         spares_gpu = has_gpu and device.type == "cpu"
         return device.type, spares_gpu, self._learner.snapshot(), self._take_notices()
 
     def update(
-        self, config: Config, batches: list[Batch]
+        self, config: Config, batches: list[Batch[np.ndarray]]
     ) -> tuple[dict[str, float], Snapshot, Notices]:
         self._learner.config = config
         return self._learner.update(batches), self._learner.snapshot(), self._take_notices()
@@ -111,15 +112,15 @@ class RemoteLearner:
         self._logged.flush()
         return notices
 
-    def _join(self, team: Team, rendezvous: tuple[str, int], backend: str) -> None:
+    def _join(self, ranks: Ranks, rendezvous: tuple[str, int], backend: str) -> None:
         # Left alone, both back ends go by the host name, which often resolves to loopback.
         for interface, addresses in psutil.net_if_addrs().items():
             if any(each.address == ray.util.get_node_ip_address() for each in addresses):
                 os.environ.setdefault(f"{backend.upper()}_SOCKET_IFNAME", interface)
-        if team.rank:
-            self._store = torch.distributed.TCPStore(*rendezvous, team.size)
+        if ranks.own:
+            self._store = torch.distributed.TCPStore(*rendezvous, ranks.count)
         torch.distributed.init_process_group(
-            backend, store=self._store, rank=team.rank, world_size=team.size
+            backend, store=self._store, rank=ranks.own, world_size=ranks.count
         )
 
 
@@ -131,7 +132,7 @@ class LearnerGroup(BaseLearner):
         self._handles: list[Any] = []
         self._slowest_update = 0.0
 
-    def start(self, state: LearnerState, while_waiting: Callable[[], None]) -> None:
+    def start_from(self, state: LearnerState, while_waiting: Callable[[], None]) -> None:
         self.close()
         self.env_steps, self.version = state.env_steps, state.version
         self._handles = [self._remote_class.remote() for _ in range(self.config.learners)]
@@ -141,7 +142,7 @@ class LearnerGroup(BaseLearner):
             rendezvous = self._ask([self._handles[0].listen.remote(size)]) if size > 1 else None
             ranked = enumerate(self._handles)
             answers = [
-                each.start.remote(*shared, Team(rank, size), rendezvous) for rank, each in ranked
+                each.start.remote(*shared, Ranks(rank, size), rendezvous) for rank, each in ranked
             ]
             self.device_type, spares_gpu, self._snapshot, notices = self._ask(answers)
             _show(notices)
@@ -150,13 +151,13 @@ class LearnerGroup(BaseLearner):
             raise
         if spares_gpu:  # Another run may be waiting for it.
             self._remote_class = self._class_with(gpus=0)
-            self.start(state, while_waiting)
+            self.start_from(state, while_waiting)
 
     def snapshot(self) -> Snapshot:
         return self._snapshot
 
-    def update(self, batches: Sequence[Batch]) -> dict[str, float]:
-        shared, began = ray.put(joined(batches)), time.monotonic()
+    def update(self, batches: Sequence[Batch[np.ndarray]]) -> dict[str, float]:
+        shared, began = ray.put(grouped(batches)), time.monotonic()
         answers = [handle.update.remote(self.config, shared) for handle in self._handles]
         metrics, self._snapshot, notices = self._ask(answers)
         _show(notices)

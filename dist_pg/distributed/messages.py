@@ -7,7 +7,7 @@ references, which for a small batch costs the driver half as much again as the c
 import pickle
 from typing import Any, NamedTuple
 
-from dist_pg.experience.batch import Delivery
+from dist_pg.experience.delivery import Delivery
 
 # A larger batch is left to Ray, whose object store spares it a copy.
 _LARGEST_PACKED_BYTES = 1_000_000
@@ -25,8 +25,8 @@ def pack(value: Any) -> bytes:
 
 
 def pack_if_small(delivery: Delivery) -> Delivery | bytes:
-    is_small = delivery.batch.observation.nbytes < _LARGEST_PACKED_BYTES
-    return pack(delivery) if is_small else delivery
+    size = sum(batch.observation.nbytes for batch in delivery.batches)
+    return pack(delivery) if size < _LARGEST_PACKED_BYTES else delivery
 
 
 def unpack(message: Any) -> Any:

@@ -20,9 +20,10 @@ from dist_pg.distributed import messages
 from dist_pg.distributed.connection import Connection
 from dist_pg.distributed.indices import Indices
 from dist_pg.distributed.worker import Failure, RolloutWorker
-from dist_pg.envs.backends import can_resize
+from dist_pg.envs.protocol import CanResize
 from dist_pg.errors import InputError, TrainingError, summary
-from dist_pg.experience.batch import Delivery, Snapshot
+from dist_pg.experience.delivery import Delivery
+from dist_pg.experience.snapshot import Snapshot
 from dist_pg.sampling.sampler import Assignment
 
 MAX_FAILURES_IN_A_ROW = 3
@@ -86,7 +87,7 @@ class WorkerPool:
         options |= {"num_cpus": 0} if connection.embedded else needs
         self._remote_class = ray.remote(RolloutWorker).options(**options)
         self._numbers, self._indices = itertools.count(), Indices()
-        self._keeps_envs = can_resize(assignment.backend)
+        self._keeps_envs = issubclass(assignment.backend.envs, CanResize)
         self._workers: list[_Worker] = []
         self._retired: list[tuple[_Worker, ray.ObjectRef]] = []  # with the call that closes it
         self._answered: deque[_Worker] = deque()

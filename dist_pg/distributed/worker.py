@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from dist_pg.distributed import messages
 from dist_pg.errors import EnvironmentExited, InputError, TrainingError
-from dist_pg.experience.batch import Delivery
+from dist_pg.experience.delivery import Delivery
 from dist_pg.process.user_code import importing_from
 from dist_pg.sampling.sampler import Sampler
 

@@ -2,25 +2,24 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import VectorEnv
 
 from dist_pg.config import PolicyConfig
-from dist_pg.envs import agents, cautions, env_pool, wide_ranges
-from dist_pg.envs.batched.mujoco_task import MujocoTask
+from dist_pg.envs import cautions, wide_ranges
+from dist_pg.envs.kind import Kind
+from dist_pg.envs.kinds import KINDS
 from dist_pg.envs.task import Recipe, Task
-from dist_pg.envs.wrapping import Wrappers, attribute_names, layers
+from dist_pg.envs.wrapping import Wrappers, layers
 from dist_pg.errors import InputError, mark_as_users, suggest, summary
 from dist_pg.process import user_code
 from dist_pg.spaces import Spaces
 from dist_pg.spaces.guesses import WIDEST_RANGE, Guesses
 
-_ENVPOOL = "dist_pg.envs.env_pool:build"
+_PLAIN = KINDS["gymnasium"]
 _READ_BY_GYMNASIUM_MAKE = "max_episode_steps", "disable_env_checker"
 
 
@@ -32,14 +31,14 @@ def find(
     action_mask: str = "auto",
     *,
     policy: PolicyConfig | None = None,
-    pass_index: bool = True,
 ) -> Task:
     """Look `name` up and build it once, so that a wrong id or argument fails at once."""
     policy = policy or PolicyConfig()
     with user_code.importing_from(folders):
         spec, module = _spec_and_module(name, kwargs)
     recipe = Recipe(
-        kind="gymnasium",
+        kind=_PLAIN.name,
+        make_one=_PLAIN.finished_one,
         spec=spec,
         kwargs=kwargs,
         module=module,
@@ -50,8 +49,7 @@ def find(
         takes_index=False,
     )
     try:
-        is_index_free = pass_index and "index" not in spec.kwargs | kwargs
-        takes_index = is_index_free and "index" in _parameters(recipe.factory())
+        takes_index = "index" not in spec.kwargs | kwargs and recipe.takes("index")
         recipe, env = _with_its_kind(dataclasses.replace(recipe, takes_index=takes_index))
     except InputError:
         raise
@@ -62,27 +60,24 @@ def find(
     guesses = Guesses(
         policy.widest_action_range or WIDEST_RANGE, policy.action_scale, policy.images
     )
+    kind = KINDS[recipe.kind]
     with env:
         spaces = Spaces(env.observation_space, env.action_space, recipe.critic_only, guesses)
     if policy.widest_action_range is None:
-        widest = wide_ranges.widest_real_range(recipe.make, spaces)
+        widest = wide_ranges.widest_real_range(recipe.make, spaces, kind.has_many_agents)
         guesses = dataclasses.replace(guesses, widest_action_range=widest)
         spaces = dataclasses.replace(spaces, guesses=guesses)
-    base: Any = env.unwrapped
-    if recipe.kind == "gymnasium":
-        attributes = attribute_names(env)
-    else:
-        of_wrappers = (vars(layer) for layer in layers(env) if layer is not base)
-        attributes = base.attribute_names().union(*of_wrappers)
-    time_limit = _time_limit(recipe, env)
+    traits = kind.traits(env)
+    time_limit = min(filter(None, [traits.time_limit, *_wrappers_limits(env)]), default=None)
     return Task(
         **vars(recipe),
         name=name,
         spaces=spaces,
         time_limit=time_limit,
-        longest_episode=time_limit or (base.max_cycles() if recipe.kind == "pettingzoo" else None),
-        agents=len(base.agents) if recipe.kind == "pettingzoo" else 1,
-        attributes=frozenset(attributes),
+        longest_episode=time_limit or traits.longest_episode,
+        agents=traits.agents,
+        has_many_agents=kind.has_many_agents,
+        attributes=frozenset(traits.attributes),
         cautions=tuple(cautions.about(env, spec, spaces)),
     )
 
@@ -90,63 +85,34 @@ def find(
 def _with_its_kind(recipe: Recipe) -> tuple[Recipe, gymnasium.Env]:
     """And one environment from it. What a function makes shows only once it is called."""
     factory = recipe.factory()
-    if factory is env_pool.build:
-        recipe = dataclasses.replace(recipe, kind="envpool")
-    elif _is_subclass(factory, MujocoTask):
-        if recipe.action_mask == "info" and not recipe.wrappers:
-            raise InputError("A MujocoTask has no action masks, unless a wrapper adds them.")
-        recipe = dataclasses.replace(recipe, kind="robot")
-    elif _is_subclass(factory, VectorEnv) or not _is_subclass(factory, gymnasium.Env):
+    kind: Kind | None = next((each for each in KINDS.values() if each.is_factory(factory)), None)
+    if kind is None:
         made = _called_once(recipe, factory)
-        if isinstance(made, VectorEnv) or agents.is_pettingzoos(made):
-            made.close()
-            kind: Any = "vector" if isinstance(made, VectorEnv) else "pettingzoo"
-            recipe = dataclasses.replace(recipe, kind=kind)
-        elif "num_envs" not in _parameters(factory):  # A simulator may be slow to start.
+        kind = next(each for each in KINDS.values() if each.is_instance(made))
+        if kind is _PLAIN and not recipe.takes("num_envs"):  # A simulator may be slow to start.
             spec = dataclasses.replace(recipe.spec, entry_point=lambda **_: made)
             return recipe, dataclasses.replace(recipe, spec=spec).make()
-        else:
+        if hasattr(made, "close"):
             made.close()
-    if recipe.kind in ("vector", "envpool"):
-        _require_vectorizable(recipe, factory)
+    recipe = dataclasses.replace(recipe, kind=kind.name, make_one=kind.finished_one)
+    kind.require_usable(recipe)
     return recipe, recipe.make()
 
 
 def _called_once(recipe: Recipe, factory: Any) -> Any:
-    parameters, arguments = _parameters(factory), recipe.spec.kwargs | recipe.arguments()
+    arguments = recipe.spec.kwargs | recipe.arguments()
     for name in _READ_BY_GYMNASIUM_MAKE:
-        if name not in parameters:
+        if not recipe.takes(name):
             arguments.pop(name, None)
     with recipe.building():
-        return factory(**({"num_envs": 1} if "num_envs" in parameters else {}) | arguments)
-
-
-def _require_vectorizable(recipe: Recipe, factory: Any) -> None:
-    if "num_envs" not in _parameters(factory):
-        raise InputError(
-            "A function that returns a vector environment needs a parameter num_envs, "
-            "because each worker builds its own share."
-        )
-    if "num_envs" in recipe.kwargs:
-        raise InputError(
-            "The run chooses num_envs. Set sampling.envs, and not env_kwargs.num_envs."
-        )
-    if recipe.action_mask == "info":
-        raise InputError(
-            "A vector environment's mask belongs in its observation: a Dict with a key action_mask."
-        )
-    if recipe.kind == "envpool" and recipe.wrappers:
-        raise InputError(
-            "EnvPool's tasks take options in env_kwargs, and no wrappers. To wrap one, write a "
-            "function that takes num_envs and returns the wrapped pool."
-        )
+        return factory(**({"num_envs": 1} if recipe.takes("num_envs") else {}) | arguments)
 
 
 def _spec_and_module(name: str, kwargs: dict[str, Any]) -> tuple[EnvSpec, str]:
+    for kind in KINDS.values():
+        if spec := kind.spec_for(name, kwargs):
+            return spec, ""
     module, _, env_id = name.rpartition(":")
-    if name.startswith(env_pool.PREFIX):
-        env_pool.require_known(env_id, kwargs)
-        return EnvSpec("EnvPool", entry_point=_ENVPOOL, kwargs={"task_id": env_id}), ""
     if env_id not in gymnasium.registry and not user_code.is_importable(name):
         return EnvSpec("OwnEnvironment", entry_point=user_code.load(name)), ""
     if module:
@@ -164,26 +130,12 @@ def _attribute(owner: Any, name: str) -> Any:
     return getattr(owner, name, None)
 
 
-def _parameters(factory: Any) -> set[str]:
-    try:
-        return set(inspect.signature(factory).parameters)
-    except ValueError:  # A compiled function may have no signature.
-        return set()
-
-
-def _is_subclass(factory: Any, base: type) -> bool:
-    return isinstance(factory, type) and issubclass(factory, base)
-
-
-def _time_limit(recipe: Recipe, env: gymnasium.Env) -> int | None:
-    limits = [
+def _wrappers_limits(env: gymnasium.Env) -> list[int | None]:
+    return [
         layer.spec.max_episode_steps
         for layer in layers(env)
         if isinstance(layer, gymnasium.wrappers.TimeLimit) and layer.spec
     ]
-    if recipe.kind in ("envpool", "robot"):
-        limits.append(vars(env.unwrapped)["max_episode_steps"])
-    return min(filter(None, limits), default=None)
 
 
 def _nearest(env_id: str) -> str:

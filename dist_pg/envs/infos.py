@@ -35,7 +35,7 @@ class InfoSums:
         for key, values in infos.items():
             if isinstance(values, dict) and prefix == "info":
                 self.add_stacked(values, counted, metric_name(prefix, key))
-            elif _is_column(values) and not (str(key).startswith("_") and key[1:] in infos):
+            elif _is_by_lane(values) and not (str(key).startswith("_") and key[1:] in infos):
                 chosen = infos.get(f"_{key}", counted)
                 if chosen is not None and len(chosen) == len(values):
                     values = values[chosen if counted is None else chosen & counted]
@@ -52,7 +52,7 @@ class InfoSums:
             self.add_total(_SUCCESS, _as_float(info[key]), 1)
 
     def add_endings(self, infos: dict[Any, Any], ended: np.ndarray) -> None:
-        key = next((key for key in _SUCCESS_KEYS if _is_column(infos.get(key))), None)
+        key = next((key for key in _SUCCESS_KEYS if _is_by_lane(infos.get(key))), None)
         if key and (chosen := ended & infos.get(f"_{key}", True)).any():
             self.add_total(_SUCCESS, float(infos[key][chosen].sum()), int(chosen.sum()))
 
@@ -71,7 +71,7 @@ class InfoSums:
         return {name: total / count for name, (total, count) in self.take().items()}
 
 
-def _is_column(values: Any) -> bool:
+def _is_by_lane(values: Any) -> bool:
     return isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf"
 
 

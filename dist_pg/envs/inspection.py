@@ -75,7 +75,7 @@ def _roll_out(env: gymnasium.Env, task: Task, findings: Findings) -> None:
         return spaces.actions.decode(_random_action(task, encoded, generator))[0]
 
     while len(rewards) < _STEPS and seconds < _SECONDS:
-        if task.kind == "pettingzoo":
+        if task.has_many_agents:
             action = {agent: act(own) for agent, own in observation.items()}
         else:
             action = act(observation)

@@ -1,4 +1,4 @@
-"""Any Gymnasium environment: one object for each column, stepped in turn."""
+"""Any Gymnasium environment: one object for each lane, stepped in turn."""
 
 import copy
 from collections.abc import Mapping
@@ -69,8 +69,8 @@ class GymnasiumEnvs:
         self._observation = np.concatenate([self._observation[:kept], first])
         return first
 
-    def limit_episodes(self, columns: np.ndarray, steps: np.ndarray) -> None:
-        self._steps_left |= zip(columns.tolist(), steps.tolist(), strict=True)
+    def limit_episodes(self, lanes: np.ndarray, steps: np.ndarray) -> None:
+        self._steps_left |= zip(lanes.tolist(), steps.tolist(), strict=True)
 
     def close(self) -> None:
         for env in self._envs:

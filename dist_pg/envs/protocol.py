@@ -1,6 +1,6 @@
 """The one interface to many environments, whatever kind of simulator is behind it.
 
-Arrays have one row for each column of a batch, which is an environment or an agent in one.
+Arrays have one row for each lane of a batch, which is an environment or an agent in one.
 """
 
 from collections.abc import Mapping, Sequence
@@ -34,9 +34,9 @@ class Step(NamedTuple):
     reward: np.ndarray  # [B], float64
     terminated: np.ndarray  # [B]
     truncated: np.ndarray  # [B]
-    final_observations: dict[int, np.ndarray]  # by column, for the episodes that ended
+    final_observations: dict[int, np.ndarray]  # by lane, for the episodes that ended
     # Where an action was taken; None for all. Elsewhere the reward is 0 and nothing ends: the
-    # column stood still, only reset, or had no agent.
+    # lane stood still, only reset, or had no agent.
     counted: np.ndarray | None = None
 
 
@@ -50,7 +50,7 @@ class Envs(Protocol):
         """Start every environment from its seed. Called once."""
 
     def step(self, action: Any, active: np.ndarray | None = None) -> Step:
-        """With a mask, finish those columns' episodes, and begin no other until it is gone."""
+        """With a mask, finish those lanes' episodes, and begin no other until it is gone."""
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None: ...
 
@@ -61,8 +61,8 @@ class Envs(Protocol):
 class CanCutEpisodes(Protocol):
     """Others are not staggered."""
 
-    def limit_episodes(self, columns: np.ndarray, steps: np.ndarray) -> None:
-        """Truncate these columns' episodes after so many more steps, this once."""
+    def limit_episodes(self, lanes: np.ndarray, steps: np.ndarray) -> None:
+        """Truncate these lanes' episodes after so many more steps, this once."""
 
 
 @runtime_checkable

@@ -1,42 +1,30 @@
 """A checked environment: all that any process needs to build the same one."""
 
+import inspect
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import gymnasium
 import mujoco
 from gymnasium.envs.registration import EnvSpec
 
-from dist_pg.envs import env_pool, masks
-from dist_pg.envs.agents import Team
-from dist_pg.envs.batched.robots import OneRobot
 from dist_pg.envs.protocol import COMMAND_INDEX
-from dist_pg.envs.vectorized import OneOfVector
 from dist_pg.envs.wrapping import Wrappers, wrapped
 from dist_pg.process import user_code
-from dist_pg.spaces import Spaces
-
-Kind = Literal["gymnasium", "vector", "envpool", "pettingzoo", "robot"]
-
-# How the other kinds play single episodes. Each takes the recipe, an index and more arguments.
-_AS_ONE_ENV: dict[Kind, Any] = {
-    "vector": OneOfVector,
-    "envpool": env_pool.OneOfEnvPool,
-    "pettingzoo": Team,
-    "robot": OneRobot,
-}
+from dist_pg.spaces import Outline, Spaces
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    kind: Kind
+    kind: str  # its name in `KINDS`
+    make_one: Callable[..., gymnasium.Env]  # that kind's `finished_one`
     spec: EnvSpec
     kwargs: dict[str, Any]
     module: str  # imported for what it registers; may be empty
@@ -49,26 +37,29 @@ class Recipe:
     def make(self, index: int = COMMAND_INDEX, **more: Any) -> gymnasium.Env:
         """One environment with Gymnasium's interface, whatever the kind."""
         with self.building():
-            if self.kind == "gymnasium":
-                kwargs = {"disable_env_checker": True, **self.arguments(index), **more}
-                env = gymnasium.make(self.spec, **kwargs)
-            else:
-                env = _AS_ONE_ENV[self.kind](self, index, **more)
-            if self.kind not in ("gymnasium", "robot"):
-                return env  # `build` has put their own kind of wrappers around the simulator.
-            env = wrapped(env, self.wrappers, gymnasium.wrappers)
-            return masks.into_observation(env, self.action_mask)
+            return self.make_one(self, index, **more)
+
+    def call(self, index: int, **more: Any) -> Any:
+        """The simulator as the target's class or function gives it, with `env_kwargs`."""
+        with self.building():
+            return self.factory()(**self.spec.kwargs | self.arguments(index) | more)
 
     def build(self, index: int, **more: Any) -> Any:
-        """A vector environment or one of PettingZoo's, as its function gives it."""
+        """`call`, in the user's wrappers. A bare name is that of a vector wrapper."""
         with self.building():
-            made = self.factory()(**self.spec.kwargs | self.arguments(index) | more)
-            return wrapped(made, self.wrappers, gymnasium.wrappers.vector)
+            return wrapped(self.call(index, **more), self.wrappers, gymnasium.wrappers.vector)
 
     def factory(self) -> Any:
         entry_point = self.spec.entry_point or self.spec.vector_entry_point
         with self.building():
             return user_code.load(entry_point) if isinstance(entry_point, str) else entry_point
+
+    def takes(self, parameter: str) -> bool:
+        """Whether the target's class or function does."""
+        try:
+            return parameter in inspect.signature(self.factory()).parameters
+        except ValueError:  # A compiled function may have no signature.
+            return False
 
     def arguments(self, index: int = COMMAND_INDEX) -> dict[str, Any]:
         return self.kwargs | self._own_xml() | ({"index": index} if self.takes_index else {})
@@ -97,9 +88,14 @@ class Task(Recipe):
     spaces: Spaces
     time_limit: int | None
     longest_episode: int | None  # the time limit, or else PettingZoo's `max_cycles`
-    agents: int  # the columns that one environment fills
+    agents: int  # the lanes that one environment fills
+    has_many_agents: bool
     attributes: frozenset[str]  # of the environment and its wrappers
     cautions: tuple[str, ...]
+
+    @property
+    def outline(self) -> Outline:
+        return Outline(self.spaces, self.agents, self.longest_episode)
 
 
 def _on_mujoco_warning(message: str) -> None:

@@ -5,6 +5,7 @@ of millions, and they matter a great deal where the bound only stands for infini
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from contextlib import ExitStack
 
@@ -12,7 +13,6 @@ import gymnasium
 import numpy as np
 
 from dist_pg.envs import answers
-from dist_pg.envs.agents import Team
 from dist_pg.process import caller_state
 from dist_pg.spaces import Spaces
 from dist_pg.spaces.guesses import SURELY_REAL_RANGE, WIDEST_RANGE
@@ -26,15 +26,16 @@ _LARGE_EFFECT = 0.5
 _MARGIN = 10  # in favour of the bounds as they are written
 
 
-def widest_real_range(make: Callable[[], gymnasium.Env], spaces: Spaces) -> float:
+def widest_real_range(make: Callable[[], gymnasium.Env], spaces: Spaces, by_agent: bool) -> float:
     """Only a range that is in doubt makes this build the environment and step it."""
     width, size = spaces.actions.widths, spaces.actions.continuous
     is_symmetric = (spaces.actions.low == -spaces.actions.high)[:size]
     in_doubt = width > np.where(is_symmetric, SURELY_REAL_RANGE, _MOSTLY_REAL)
     in_doubt &= width <= WIDEST_RANGE
+    play = functools.partial(_outcomes, make, by_agent)
     for decade in np.unique(10 ** np.ceil(np.log10(width[in_doubt]))):
         entries = np.flatnonzero(in_doubt & (decade / 10 < width) & (width <= decade))
-        is_real = _measured_as_real(make, spaces, entries)
+        is_real = _measured_as_real(play, spaces, entries)
         if is_real is None:
             # People write "no bound" as a huge number that is round, or the same on both sides.
             looks_made_up = all(map(_is_round, width[entries])) or is_symmetric[entries].all()
@@ -50,24 +51,24 @@ def _is_round(width: float) -> bool:
 
 
 def _measured_as_real(
-    make: Callable[[], gymnasium.Env], spaces: Spaces, entries: np.ndarray
+    play: Callable[[Spaces, np.ndarray], np.ndarray], spaces: Spaces, entries: np.ndarray
 ) -> bool | None:
     """None where the environment does not tell."""
     guesses = dataclasses.replace(spaces.guesses, widest_action_range=SURELY_REAL_RANGE)
     unbounded = dataclasses.replace(spaces, guesses=guesses)
     signs = np.zeros((_STEPS, spaces.actions.size))
     signs[:, entries] = np.random.default_rng(0).choice([-1, 1], (_STEPS, len(entries)))
-    at_rest = _outcomes(make, unbounded, 0 * signs)
+    at_rest = play(unbounded, 0 * signs)
     # A signal that never moves is measured against its own size. One that is 0 has no measure.
     spread, first = at_rest.std(0), np.abs(at_rest[0])
     size = np.where(spread > 1e-9 * first, spread, first)
-    if not (size.any() and np.array_equal(at_rest, _outcomes(make, unbounded, 0 * signs))):
+    if not (size.any() and np.array_equal(at_rest, play(unbounded, 0 * signs))):
         return None
     # Not against rest, since acting at all may have a cost of its own.
-    slight = _outcomes(make, unbounded, _SLIGHT_ACTION * signs)
+    slight = play(unbounded, _SLIGHT_ACTION * signs)
 
     def effect(strength: float) -> float:
-        change = np.abs(_outcomes(make, unbounded, strength * signs) - slight).mean(0)
+        change = np.abs(play(unbounded, strength * signs) - slight).mean(0)
         return (change[size > 0] / size[size > 0]).max()
 
     # An action of size 1 has an effect of about 1 / width in a real range, and else of about 1.
@@ -77,7 +78,9 @@ def _measured_as_real(
     return True if 0 < effect(halfway) < _LARGE_EFFECT else None
 
 
-def _outcomes(make: Callable[[], gymnasium.Env], spaces: Spaces, samples: np.ndarray) -> np.ndarray:
+def _outcomes(
+    make: Callable[[], gymnasium.Env], by_agent: bool, spaces: Spaces, samples: np.ndarray
+) -> np.ndarray:
     """For each of the policy's `samples`, a row of the reward and the next observation."""
     rows, episodes = [], 0
     # A new one each time, since a reset need not undo everything.
@@ -86,11 +89,11 @@ def _outcomes(make: Callable[[], gymnasium.Env], spaces: Spaces, samples: np.nda
         env = stack.enter_context(make())
         observation = answers.reset(env, seed=episodes)[0]
         for action in spaces.actions.decode(samples):
-            sent = dict.fromkeys(observation, action) if isinstance(env, Team) else action
+            sent = dict.fromkeys(observation, action) if by_agent else action
             observation, reward, terminated, truncated, _ = answers.step(env, sent)
             if terminated or truncated:
                 episodes += 1
                 observation = answers.reset(env, seed=episodes)[0]
-            seen = next(iter(observation.values())) if isinstance(env, Team) else observation
+            seen = next(iter(observation.values())) if by_agent else observation
             rows.append(np.append(spaces.observations.encode(seen), reward))
     return np.array(rows, np.float64)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from dist_pg.estimators import off_policy, weights
+from dist_pg.experience.batch import Batch
 from dist_pg.learning.assessment import assess
-from dist_pg.learning.steps import Steps
-from dist_pg.policies.networks import Agent
+from dist_pg.policies.networks import ActorCritic
 
 RESAMPLES = 2000
 MIN_EFFECTIVE_EPISODES = 10
@@ -41,15 +41,17 @@ class OffPolicyEvaluation:
 
 
 @torch.no_grad()
-def evaluate(agent: Agent, steps: Steps, *, gamma: float, seed: int) -> OffPolicyEvaluation:
+def evaluate(
+    networks: ActorCritic, batch: Batch[Tensor], *, gamma: float, seed: int
+) -> OffPolicyEvaluation:
     """Of the stochastic policy, from whole episodes."""
-    assessment = assess(agent, steps)
-    log_prob = agent.actor.distribution.log_prob(assessment.output, steps.action)
+    assessment = assess(networks, batch)
+    log_prob = networks.actor.distribution.log_prob(assessment.output, batch.action)
     terms = off_policy.episode_terms(
-        log_ratio=(log_prob - steps.log_prob).double(),
-        reward=steps.reward.double(),
+        log_ratio=(log_prob - batch.log_prob).double(),
+        reward=batch.reward.double(),
         value=assessment.value.double(),
-        last=steps.last,
+        last=batch.last,
         gamma=gamma,
     )
     count = len(terms.returns)

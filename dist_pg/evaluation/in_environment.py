@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from dist_pg.envs.agents import Team
 from dist_pg.envs.playing import play_episode
 from dist_pg.envs.protocol import COMMAND_INDEX
 from dist_pg.envs.task import Task
@@ -53,7 +52,7 @@ def evaluate(
     for caution in task.cautions:
         log.warning("%s", caution)
     with ExitStack() as stack:
-        env = task.make(index)
+        env: Any = task.make(index)
         stack.callback(interrupts.close_quietly, env.close)
         for episode in range(episodes):
             acting.reset()
@@ -63,7 +62,7 @@ def evaluate(
             returns.append(float(sum(played.rewards)))
             lengths.append(len(played.rewards))
             cut += played.was_cut
-            by_agent += [env.returns] if isinstance(env, Team) else []
+            by_agent += [env.returns] if task.has_many_agents else []
     if cut:
         log.warning("%d episodes were cut at sampling.episode_limit, %d steps.", cut, episode_limit)
     if by_agent:
@@ -72,7 +71,7 @@ def evaluate(
 
 
 def for_task(player: Player, task: Task) -> Player | TeamPlayer:
-    return TeamPlayer(player) if task.kind == "pettingzoo" else player
+    return TeamPlayer(player) if task.has_many_agents else player
 
 
 def _of_team(episodes: list[dict[Any, float]], lengths: list[int]) -> TeamEvaluation:

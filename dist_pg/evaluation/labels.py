@@ -4,15 +4,11 @@ import json
 import re
 from collections.abc import Sequence
 
-from dist_pg import presets
-from dist_pg.config import DERIVED, Config
-from dist_pg.config.settings import SOMETIMES_DERIVED
-from dist_pg.errors import InputError
+from dist_pg.config import Config
+from dist_pg.config.fields import INCIDENTAL
 
 MAX_LENGTH = 60
 _MAX_VALUE_LENGTH = 32
-_NOT_A_METHOD = ("seed", "device", "run.", "cluster.", "evaluation.")
-_BRING_SETTINGS = ("env", "estimator", "update", "steps")
 
 
 def method_of(config: Config) -> dict[str, str]:
@@ -20,7 +16,7 @@ def method_of(config: Config) -> dict[str, str]:
     return {
         name: value if isinstance(value, str) else json.dumps(value, sort_keys=True)
         for name, value in config.by_name().items()
-        if not name.startswith(_NOT_A_METHOD)
+        if not Config.settings()[name].traits & INCIDENTAL
     }
 
 
@@ -31,14 +27,13 @@ def differing(methods: Sequence[dict[str, str]]) -> list[str]:
 def labels(configs: Sequence[Config]) -> list[str]:
     """One for each config, all of which have different methods.
 
-    A label leaves out what a preset brought. If it is still long, it keeps only as many settings
+    A label leaves out what the runs chose. If it is still long, it keeps only as many settings
     as tell the groups apart.
     """
     methods = [method_of(config) for config in configs]
-    chosen = {name for config in configs for name in _chosen_by_user(config)}
-    derived = chosen.intersection([*DERIVED, *SOMETIMES_DERIVED])
-    chosen -= {name for name in derived if not _varies_within_a_task(methods, name)}
-    names = [name for name in differing(methods) if name in chosen] or ["env"]
+    given = [name for name in differing(methods) if any(name not in x.on_auto for x in configs)]
+    # Runs that differ only in what they chose, as those of two releases may, show that.
+    names = given or differing(methods) or ["env"]
     texts = [_text(method, names) for method in methods]
     if max(map(len, texts)) > MAX_LENGTH:
         needed = _needed_to_tell_apart(methods, names)
@@ -48,22 +43,6 @@ def labels(configs: Sequence[Config]) -> list[str]:
         f"{text} #{texts[: index + 1].count(text)}" if texts.count(text) > 1 else text
         for index, text in enumerate(texts)
     ]
-
-
-def _chosen_by_user(config: Config) -> list[str]:
-    method = method_of(config)
-    try:
-        given = {name: getattr(config, name) for name in _BRING_SETTINGS}
-        brought = method_of(presets.resolve(config.env, given))
-    except InputError:  # These are valid only together with another of its settings.
-        return list(method)
-    return [name for name in method if name in _BRING_SETTINGS or method[name] != brought[name]]
-
-
-def _varies_within_a_task(methods: Sequence[dict[str, str]], name: str) -> bool:
-    """A derived default differs only between tasks or budgets, which the label names anyway."""
-    tasks = {(method["env"], method["steps"]) for method in methods}
-    return len({(method["env"], method["steps"], method[name]) for method in methods}) > len(tasks)
 
 
 def _needed_to_tell_apart(methods: Sequence[dict[str, str]], names: list[str]) -> list[str]:

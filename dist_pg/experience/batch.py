@@ -1,86 +1,108 @@
-"""What travels: a `Snapshot` to the workers and a `Batch` back, or an `Episode` to a dataset."""
+"""Steps of experience as named columns: the one form that workers, the replay and the loss share.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+A *lane* is one environment, or one agent in one. A *segment* is a stretch of a lane that ends with
+its episode or with the batch. Segments lie end to end, lane after lane, with no padding. No scan
+crosses a segment's end, so fragments of any length, whole episodes and datasets can be joined.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-TIME_MAJOR = "observation", "action", "log_prob", "reward", "terminated", "truncated"
+MAIN_POLICY = "main"
+
+# NumPy's in a worker, and torch's in the learner.
+Array = TypeVar("Array")
+Other = TypeVar("Other")
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    """All that a worker needs to act: the actor's weights and its observation normalizer."""
+class Batch(Generic[Array]):
+    """Raw, with no values or advantages. Each field of type `Array` is a column.
 
-    version: int
-    weights: dict[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class Batch:
-    """What B environments did in T steps under one snapshot. Raw, with no values or advantages.
-
-    A *segment* is a stretch of one column that ends with its episode or with the column.
-    `final_observation` has the observation that followed each segment, column after column.
+    To add one, declare it here and fill it in `sampling/recording.py` and `episode.py`. It then
+    travels, joins the replay, and reaches the loss under its name.
     """
 
-    version: int
-    observation: np.ndarray  # [T, B, row], as `spaces/rows.py` lays it out
-    action: np.ndarray  # [T, B, action size], unclipped
-    log_prob: np.ndarray  # [T, B]
-    reward: np.ndarray  # [T, B]
-    terminated: np.ndarray  # [T, B]
-    truncated: np.ndarray  # [T, B]
-    final_observation: np.ndarray  # [segments, row]
-    length: np.ndarray  # [B], at least 1; the rest of a column is padding
-    memory: np.ndarray  # [B, memory width], the policy's state before the first step
+    # One row for each of N steps.
+    observation: Array  # [N, row], as `spaces/rows.py` lays it out
+    action: Array  # [N, action size], unclipped
+    log_prob: Array  # [N], under the behavior policy
+    reward: Array  # [N]
+    terminated: Array  # [N]
+    truncated: Array  # [N], the episode was cut here
+    last: Array  # [N], the segment ends here
+    opens_lane: Array  # [N]; lanes are sampled independently of one another
+    # One row for each of S segments.
+    final_observation: Array  # [S, row], what followed its last step
+    memory: Array  # [S, memory width], the policy's state before its first step
+
+    lengths: np.ndarray  # [S]; on the host, so that slicing never waits for a GPU
+    version: int  # of the snapshot that sampled it; the oldest, if several did
+    policy: str = MAIN_POLICY
 
     @property
     def steps(self) -> int:
-        return int(self.length.sum())
+        return int(self.lengths.sum())
+
+    def columns(self) -> dict[str, Array]:
+        return {name: getattr(self, name) for name in _COLUMNS}
+
+    def map(self, function: Callable[[Array], Other]) -> "Batch[Other]":
+        mapped: Any = {name: function(column) for name, column in self.columns().items()}
+        return Batch(**mapped, lengths=self.lengths, version=self.version, policy=self.policy)
 
 
-def joined(batches: Sequence[Batch]) -> list[Batch]:
-    """Batches of one version and one length side by side, so that many workers cost as one."""
-    groups: dict[tuple[int, int], list[Batch]] = {}
-    for batch in batches:
-        groups.setdefault((batch.version, len(batch.reward)), []).append(batch)
-    return [_side_by_side(group) if group[1:] else group[0] for group in groups.values()]
+_COLUMNS = [field.name for field in dataclasses.fields(Batch) if field.type is Array]
 
 
-def _side_by_side(batches: list[Batch]) -> Batch:
-    axes = dict.fromkeys(TIME_MAJOR, 1) | dict.fromkeys(
-        ("final_observation", "length", "memory"), 0
+def joined(batches: Sequence[Batch[Array]], concatenate: Callable[[Any], Array]) -> Batch[Array]:
+    """A copy of one policy's batches, one after another."""
+    columns: Any = {name: concatenate([getattr(x, name) for x in batches]) for name in _COLUMNS}
+    return Batch(
+        **columns,
+        lengths=np.concatenate([batch.lengths for batch in batches]),
+        version=min(batch.version for batch in batches),
+        policy=batches[0].policy,
     )
-    arrays = {
-        name: np.concatenate([getattr(batch, name) for batch in batches], axis)
-        for name, axis in axes.items()
-    }
-    return Batch(version=batches[0].version, **arrays)
 
 
-@dataclass(frozen=True)
-class Episode:
-    """One recorded episode of T steps."""
-
-    observation: Sequence[Any]  # T + 1 of them, as the environment gave them
-    action: np.ndarray  # [T, action size], unclipped
-    log_prob: np.ndarray | None  # [T]; a dataset from elsewhere may have none
-    reward: np.ndarray  # [T]
-    terminated: bool  # or else it was cut
+def grouped(batches: Sequence[Batch[np.ndarray]]) -> list[Batch[np.ndarray]]:
+    """One copy for each policy and version, so that many workers cost as one."""
+    groups: dict[tuple[str, int], list[Batch[np.ndarray]]] = {}
+    for batch in batches:
+        groups.setdefault((batch.policy, batch.version), []).append(batch)
+    return [joined(group, np.concatenate) for group in groups.values()]
 
 
-@dataclass(frozen=True)
-class Delivery:
-    """A batch, with what only its worker can know."""
+def from_lanes(
+    *,
+    version: int,
+    counted: np.ndarray,
+    first_memory: np.ndarray,
+    final_observation: np.ndarray,
+    **by_time: np.ndarray,
+) -> Batch[np.ndarray]:
+    """From `[T, B, ...]` columns, with only the steps that `counted` marks.
 
-    batch: Batch
-    episodes: list[tuple[float, int]]  # return and length of those that ended in the batch
-    infos: dict[str, tuple[float, int]]  # the sum and the count of each number in `info`
-    busy_seconds: float
-    idle_seconds: float  # since the worker's previous batch
-    first_age: np.ndarray  # [B], the steps that each column's first episode had taken before
-    first_is_shortened: np.ndarray  # [B], whether that episode is to be cut short
-    spoiled_episodes: int = 0  # by a NaN or an infinity
-    notices: dict[str, str] = field(default_factory=dict)  # The run shows one of each kind.
+    Steps that do not count lie between episodes. `first_memory` has a row for each of the B lanes.
+    """
+    lane, time = np.nonzero(counted.T)
+    columns: Any = {name: array[time, lane] for name, array in by_time.items()}
+    opens_lane = np.diff(lane, prepend=-1) > 0
+    last = columns["terminated"] | columns["truncated"] | np.roll(opens_lane, -1)
+    lengths = np.diff(np.flatnonzero(last), prepend=-1)
+    first = lengths.cumsum() - lengths
+    return Batch(
+        **columns,
+        last=last,
+        opens_lane=opens_lane,
+        final_observation=final_observation,
+        # A segment that does not open its lane opens an episode, with nothing to remember.
+        memory=first_memory[lane[first]] * opens_lane[first, None],
+        lengths=lengths,
+        version=version,
+    )

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dist_pg.learning.steps import Steps
+from dist_pg.experience.batch import Batch
+from dist_pg.learning.cuda import to_device
 from dist_pg.policies import unpacking
-from dist_pg.policies.networks import Agent
+from dist_pg.policies.memory import Sequences
+from dist_pg.policies.networks import ActorCritic
 
 _PIXEL_ROWS = 128  # Only so many images are floats at a time.
 
@@ -21,41 +23,46 @@ class Assessment(NamedTuple):
 
 
 @torch.no_grad()
-def assess(agent: Agent, steps: Steps) -> Assessment:
-    actor, observation = agent.actor, steps.observation
+def assess(networks: ActorCritic, batch: Batch[Tensor]) -> Assessment:
+    actor, observation = networks.actor, batch.observation
     inputs = actor.prepare(observation)
     if actor.memory_width or not unpacking.is_packed(inputs):
-        features = actor.features(inputs, steps.sequences)
-        last_memory = features[steps.last_rows, actor.visible_features :]
-        return Assessment(inputs, *_through_both(agent, features, observation), last_memory)
+        features = actor.features(inputs, Sequences(batch.lengths, batch.memory))
+        last_memory = features[last_rows(batch), actor.visible_features :]
+        return Assessment(inputs, *_through_both(networks, features, observation), last_memory)
 
     encodings, outputs, values = [], [], []
     for rows in observation.split(_PIXEL_ROWS):
-        critic_features, output, value = _through_both(agent, actor.normalize(rows), rows)
-        encodings += [critic_features] if agent.critic.shares_encoder else []
+        critic_features, output, value = _through_both(networks, actor.normalize(rows), rows)
+        encodings += [critic_features] if networks.critic.shares_encoder else []
         outputs.append(output)
         values.append(value)
     critic_inputs = torch.cat(encodings) if encodings else observation
-    return Assessment(inputs, critic_inputs, torch.cat(outputs), torch.cat(values), steps.memory)
+    return Assessment(inputs, critic_inputs, torch.cat(outputs), torch.cat(values), batch.memory)
 
 
 @torch.no_grad()
-def final_values(agent: Agent, steps: Steps, last_memory: Tensor) -> Tensor:
+def final_values(networks: ActorCritic, batch: Batch[Tensor], last_memory: Tensor) -> Tensor:
     """Of the observation that followed each segment."""
-    size = _PIXEL_ROWS if unpacking.is_packed(steps.final_observation) else len(last_memory)
-    parts = zip(steps.final_observation.split(size), last_memory.split(size), strict=True)
+    size = _PIXEL_ROWS if unpacking.is_packed(batch.final_observation) else len(last_memory)
+    parts = zip(batch.final_observation.split(size), last_memory.split(size), strict=True)
     values = [
-        agent.critic(agent.critic_features(agent.actor.step(rows, memory)[0], rows))
+        networks.critic(networks.critic_features(networks.actor.step(rows, memory)[0], rows))
         for rows, memory in parts
     ]
     return torch.cat(values)
 
 
+def last_rows(batch: Batch[Tensor]) -> Tensor:
+    """Where each segment ends. Unlike a mask, this needs no answer from the device."""
+    return to_device(batch.lengths.cumsum() - 1, batch.reward.device)
+
+
 def _through_both(
-    agent: Agent, features: Tensor, observation: Tensor
+    networks: ActorCritic, features: Tensor, observation: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The critic's features, the actor's output and the value, with one pass of each encoder."""
-    actor, critic = agent.actor, agent.critic
+    actor, critic = networks.actor, networks.critic
     encoded = actor.encode(features)
     critic_features = critic.features(encoded if critic.shares_encoder else features, observation)
     return critic_features, actor.head(encoded, features), critic(critic_features)

@@ -4,50 +4,52 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dist_pg.config import Config
 from dist_pg.estimators.episodes import sum_to_end
-from dist_pg.learning import critic
+from dist_pg.experience.batch import Batch
 from dist_pg.learning.assessment import assess
-from dist_pg.learning.gradients import log_prob_and_backward
-from dist_pg.learning.minibatches import Shuffler
+from dist_pg.learning.epochs import train_critic
 from dist_pg.learning.optimizer import Optimizer
-from dist_pg.learning.steps import Steps
+from dist_pg.learning.shuffling import Shuffler
 from dist_pg.policies.distributions import log_stds_in
-from dist_pg.policies.networks import Agent
+from dist_pg.policies.networks import ActorCritic
 
 
 @torch.no_grad()
-def clone(agent: Agent, steps: Steps, config: Config, *, epochs: int, seed: int) -> Iterator[float]:
+def clone(
+    networks: ActorCritic, batch: Batch[Tensor], config: Config, *, epochs: int, seed: int
+) -> Iterator[float]:
     """Fit the actor, yielding each epoch's mean log-likelihood, then the critic to the returns."""
-    actor, settings = agent.actor, config.learner
+    actor, settings = networks.actor, config.learner
     # A small dataset would otherwise get a single step in each epoch.
-    minibatch = min(settings.minibatch, max(len(steps) // 4, 64))
+    minibatch = min(settings.minibatch, max(batch.steps // 4, 64))
     shuffler = Shuffler(minibatch, np.random.default_rng(seed))
     optimizer = Optimizer(actor, settings, log_stds=log_stds_in(actor))
-    agent.update_normalizers(steps.observation)
-    inputs = actor.prepare(steps.observation)
+    networks.update_normalizers(batch.observation)
+    inputs = actor.prepare(batch.observation)
 
     for epoch in range(epochs):
         likelihoods = []
-        for rows, weight, sequences in shuffler.for_actor(steps, len(steps)):
-            log_prob, backward = log_prob_and_backward(
-                actor, inputs[rows], steps.action[rows], sequences
-            )
-            backward(torch.full_like(log_prob, weight))
-            optimizer.ascend(config.lr * (1 - epoch / epochs))
-            likelihoods.append(log_prob)
+        for rows, _, sequences in shuffler.for_actor(batch, batch.steps):
+            with torch.enable_grad():
+                output = actor.output_for(inputs[rows], sequences)
+                log_prob = actor.distribution.log_prob(output, batch.action[rows])
+                optimizer.differentiate(-log_prob.mean())
+            optimizer.step(config.lr * (1 - epoch / epochs), settings.std_lr_factor)
+            likelihoods.append(log_prob.detach())
         yield torch.cat(likelihoods).mean().item()
 
     # Training that starts from the clone would undo it, were its advantages all noise.
-    returns = sum_to_end(steps.reward, steps.last, config.gamma)
-    agent.critic.rescale(returns)
-    critic.fit(
-        agent,
-        Optimizer(agent.critic, settings),
+    returns = sum_to_end(batch.reward, batch.last, config.gamma)
+    networks.critic.rescale(returns)
+    train_critic(
+        networks,
+        Optimizer(networks.critic, settings),
         shuffler,
-        inputs=assess(agent, steps).critic_inputs,
+        inputs=assess(networks, batch).critic_inputs,
         targets=returns,
-        samples=settings.critic_passes * len(steps),
+        samples=settings.critic_passes * batch.steps,
         lr=settings.critic_lr,
     )

@@ -1,12 +1,16 @@
 """What keeps a GPU busy: copies that do not block the host, and replayed minibatch steps."""
 
 import functools
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from dist_pg.experience.batch import Batch
 
 Work = Callable[[], None]
 
@@ -17,14 +21,20 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
-def full_precision(device: torch.device) -> AbstractContextManager[object]:
-    """By default cuDNN convolves in TF32, and a worker's own steps would not have the ratio 1."""
-    if device.type != "cuda":
-        return nullcontext()
-    cudnn = torch.backends.cudnn
-    return cudnn.flags(
-        cudnn.enabled, cudnn.benchmark, deterministic=cudnn.deterministic, allow_tf32=False
-    )
+def batch_on(device: torch.device, batch: Batch[np.ndarray]) -> Batch[Tensor]:
+    return batch.map(lambda column: to_device(column, device))
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """In TF32, which is cuDNN's default, a worker's own steps would not have the ratio 1."""
+    cudnn: Any = torch.backends.cudnn
+    backends: list[Any] = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn]
+    with ExitStack() as stack:
+        for backend in backends if device.type == "cuda" else ():
+            stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            backend.fp32_precision = "ieee"
+        yield
 
 
 def run_and_capture(work: Work) -> Work:
@@ -34,12 +44,23 @@ def run_and_capture(work: Work) -> Work:
     with torch.cuda.stream(side):
         work()
     main.wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    # After a failed capture, `torch.cuda.graph` alone would leave the side stream current.
-    with (
-        torch.cuda.stream(side),
-        torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"),
-    ):
+    try:
+        return _capture(work)
+    except RuntimeError:
+        # Until some capture has ended well, torch's random generator takes one to be under way.
+        _capture(torch.zeros((), device=side.device).zero_)
+        raise
+
+
+def _capture(work: Callable[[], object]) -> Work:
+    graph, side = torch.cuda.CUDAGraph(), _side_stream()
+    with ExitStack() as stack:
+        if gc.isenabled():  # Collecting an old graph frees its memory, which would spoil this one.
+            gc.disable()
+            stack.callback(gc.enable)
+        # After a failed capture, `torch.cuda.graph` alone would leave the side stream current.
+        stack.enter_context(torch.cuda.stream(side))
+        stack.enter_context(torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"))
         work()
     return graph.replay
 

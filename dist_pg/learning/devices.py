@@ -10,10 +10,10 @@ import torch
 
 from dist_pg.config import Config
 from dist_pg.errors import InputError, summary
-from dist_pg.experience.batch import Batch
+from dist_pg.experience.batch import MAIN_POLICY, Batch, from_lanes
 from dist_pg.learning.graphs import CHECKED_UPDATES
 from dist_pg.learning.learner import Learner
-from dist_pg.policies.networks import Agent
+from dist_pg.policies.networks import ActorCritic
 from dist_pg.spaces import Spaces
 
 _TIMED_UPDATES, _MOST_MINIBATCHES, _LONGEST_WINDOW = 3, 4, 4
@@ -53,7 +53,9 @@ def seconds_per_update(config: Config, spaces: Spaces, device: torch.device) -> 
     if config.learner.extra_loss:  # With one, the real learner cannot use graphs.
         own["learner.cuda_graphs"] = False
     config = config.changed(**own, **{"guide.dataset": None, "lr": 0, "learner.critic_lr": 0})
-    learner = Learner(Agent(spaces, config.policy, seed=0), config, device, seed=0)
+    learner = Learner(
+        {MAIN_POLICY: ActorCritic(spaces, config.policy, seed=0)}, config, device, seed=0
+    )
     batch, seconds = _made_up_batch(config, spaces), []
     warm_up = max(CHECKED_UPDATES, min(config.learner.window, _LONGEST_WINDOW))
     for _ in range(warm_up + _TIMED_UPDATES):
@@ -65,18 +67,18 @@ def seconds_per_update(config: Config, spaces: Spaces, device: torch.device) -> 
     return min(seconds[warm_up:])
 
 
-def _made_up_batch(config: Config, spaces: Spaces) -> Batch:
+def _made_up_batch(config: Config, spaces: Spaces) -> Batch[np.ndarray]:
     rows = min(config.fresh_steps, _MOST_MINIBATCHES * config.learner.minibatch)
-    shape = steps, columns = config.fragment, math.ceil(rows / config.fragment)
-    return Batch(
+    shape = steps, lanes = config.fragment, math.ceil(rows / config.fragment)
+    return from_lanes(
         version=0,
-        observation=spaces.rows.zeros(steps * columns).reshape(*shape, -1),
+        observation=spaces.rows.zeros(steps * lanes).reshape(*shape, -1),
         action=np.zeros((*shape, spaces.actions.size), np.float32),
         log_prob=np.zeros(shape, np.float32),
         reward=np.random.default_rng(0).standard_normal(shape, np.float32),
         terminated=np.zeros(shape, bool),
         truncated=np.zeros(shape, bool),
-        final_observation=spaces.rows.zeros(columns),
-        length=np.full(columns, steps),
-        memory=np.zeros((columns, config.policy.memory), np.float32),
+        final_observation=spaces.rows.zeros(lanes),
+        counted=np.ones(shape, bool),
+        first_memory=np.zeros((lanes, config.policy.memory), np.float32),
     )

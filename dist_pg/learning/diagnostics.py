@@ -4,14 +4,15 @@ Values stay on the device until `read`, so that a GPU does not wait for the host
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dist_pg.estimators.weights import effective_fraction
-from dist_pg.learning.rules.update import Outcome, bounded_ratio
 from dist_pg.learning.scoring import Scored
+from dist_pg.learning.update import Update
 from dist_pg.policies.networks import Actor, Critic
 
 _PROBE_ROWS = 1024
@@ -33,12 +34,12 @@ def of_replay(actor: Actor, scored: Scored, fresh: int) -> dict[str, Tensor]:
     if (std := actor.distribution.std(scored.output)) is not None:
         measured["policy/std"] = std
     if actor.continuous:
-        action, (low, high) = scored.steps.action[-fresh:, : actor.continuous], actor.action_limits
+        action, (low, high) = scored.batch.action[-fresh:, : actor.continuous], actor.action_limits
         measured["policy/clipped_actions"] = ((action < low) | (action > high)).float().mean()
     return measured
 
 
-def critic_loss(critic: Critic, scored: Scored) -> Tensor:
+def critic_error(critic: Critic, scored: Scored) -> Tensor:
     """The mean squared error that the update began with, in the units that the critic learns in."""
     return ((scored.value_target - scored.value) / critic.normalizer.scale).square().mean()
 
@@ -49,26 +50,27 @@ class Probe:
     It looks at evenly spaced steps of the replay. A policy with memory needs them all.
     """
 
-    def __init__(self, actor: Actor, scored: Scored) -> None:
-        self._actor, self._scored = actor, scored
-        stride = 1 if actor.memory_width else math.ceil(len(scored.steps) / _PROBE_ROWS)
+    def __init__(self, update: Update) -> None:
+        actor, scored = update.replay.networks.actor, update.scored
+        stride = 1 if actor.memory_width else math.ceil(scored.batch.steps / _PROBE_ROWS)
         # An even stride would meet the same few places of every fragment.
-        self._rows = slice(None, None, stride if stride % 2 else stride + 1)
-        before = actor.distribution.natural_form(scored.output[self._rows])
+        rows = slice(None, None, stride if stride % 2 else stride + 1)
+        self._batch = replace(update.replay, rows=rows)
+        before = actor.distribution.natural_form(scored.output[rows])
         self._before = tuple(part.clone() for part in before)
 
-    def measure(self, outcome: Outcome) -> dict[str, Tensor]:
-        scored, rows, distribution = self._scored, self._rows, self._actor.distribution
-        output = self._actor.output_for(scored.inputs[rows].contiguous(), scored.steps.sequences)
-        log_q = distribution.log_prob(output, scored.steps.action[rows]) - outcome.reference[rows]
-        advantage, room = scored.advantage[rows], outcome.room[rows]
-        q = bounded_ratio(log_q, advantage, room)
+    def measure(self) -> dict[str, Tensor]:
+        batch, actor = self._batch, self._batch.networks.actor
+        output = actor.output_for(batch["inputs"].contiguous(), batch.sequences)
+        after = actor.distribution.natural_form(output)
+        log_q = actor.distribution.log_prob(output, batch["action"]) - batch["reference"]
+        held = log_q.clamp(batch["lowest"], batch["highest"])
+        is_clipped = (held != log_q) & (batch["advantage"] != 0)
         return {
-            "policy/kl": distribution.kl(self._before, distribution.natural_form(output)).mean(),
-            "policy/clip_fraction": (advantage.sign() * log_q > room).float().mean(),
+            "policy/kl": actor.distribution.kl(self._before, after).mean(),
+            "policy/clip_fraction": is_clipped.float().mean(),
             # Less 1, since the mean of `C` over only some steps is noise that would hide the rest.
-            "loss/actor": -(scored.weight[rows] * advantage * (q - 1)).mean(),
-            "gradient_norm/actor": outcome.gradient_norm,
+            "loss/actor": -(batch["coefficient"] * held.expm1()).mean(),
         }
 
 

@@ -1,6 +1,6 @@
 """Replaying a minibatch step as a CUDA graph, for as long as that is seen to change nothing.
 
-A step's inputs are gathered into tensors that stay, and its step size is a tensor too. So one
+A step's inputs are gathered into tensors that stay, and its learning rate is a tensor too. So one
 capture serves all updates, however long the replay is.
 """
 
@@ -19,53 +19,50 @@ CHECKED_UPDATES = 2  # The second shows whether the graph has kept anything of t
 log = logging.getLogger(__name__)
 
 
-class Graphs:
-    """A learner's graphs. After one has failed, all steps run eagerly."""
+class Fuse:
+    """A learner's graphs share one. After one of them has failed, all steps run eagerly."""
 
-    def __init__(self) -> None:
-        self.has_failed = False
-        self._steps: dict[Hashable, GraphedStep] = {}
+    is_blown = False
 
-    def step_of(self, owner: Hashable, state: Sequence[Tensor]) -> "GraphedStep":
-        """Call it once for each update. `state` is all that the step changes."""
-        step = self._steps.setdefault(owner, GraphedStep(self, state))
-        step.updates += 1
-        return step
-
-    def give_up(self, reason: str) -> None:
-        self.has_failed = True
+    def blow(self, reason: str) -> None:
+        self.is_blown = True
         log.warning("A CUDA graph %s, so the learner goes on without them, more slowly.", reason)
 
 
 class GraphedStep:
-    def __init__(self, graphs: Graphs, state: Sequence[Tensor]) -> None:
-        self.updates = 0  # that this graph has served, with the present one
-        self.columns: list[Tensor] = []
+    def __init__(self, state: Sequence[Tensor], fuse: Fuse) -> None:
+        """`state` is all that the step changes."""
+        self.tables: list[Tensor] = []
         self.rates: list[Tensor] = []
         self.scratch: Scratch = {}  # The graph writes into these, so they must live as long.
-        self._graphs, self._state = graphs, state
+        self._state, self._fuse = state, fuse
+        self._updates = 0  # that this capture has served, with the present one
         self._key: Hashable = None
         self._replay: cuda.Work | None = None
 
-    def prepare(
-        self, tables: Sequence[Tensor], rows: int, rates: Sequence[float], constants: Hashable
+    def begin_update(
+        self,
+        tables: Sequence[Tensor],
+        rows: int,
+        rates: Sequence[float | Tensor],
+        constants: Hashable,
     ) -> None:
         """A graph holds its shapes and `constants`, so others need a new one."""
         if self._key != (key := (rows, constants)):
-            self._key, self._replay, self.scratch = key, None, {}
-            self.updates = 1
-            self.columns = [table.new_empty(rows, *table.shape[1:]) for table in tables]
+            self._key, self._replay, self.scratch, self._updates = key, None, {}, 0
+            self.tables = [table.new_empty(rows, *table.shape[1:]) for table in tables]
             self.rates = [self._state[0].new_zeros((), dtype=torch.float32) for _ in rates]
+        self._updates += 1
         for tensor, rate in zip(self.rates, rates, strict=True):
             tensor.fill_(rate)
 
     def run(self, work: cuda.Work) -> None:
-        """`work` takes the step from `columns` and `rates`."""
-        if self._graphs.has_failed:
+        """`work` takes the step from `tables` and `rates`."""
+        if self._fuse.is_blown:
             work()
         elif self._replay is None:
             self._capture(work)
-        elif self.updates <= CHECKED_UPDATES:
+        elif self._updates <= CHECKED_UPDATES:
             self._check(self._replay, work)
         else:
             self._replay()
@@ -75,7 +72,7 @@ class GraphedStep:
         try:
             self._replay = cuda.run_and_capture(work)
         except RuntimeError as error:
-            self._graphs.give_up(f"could not be captured ({summary(error)})")
+            self._fuse.blow(f"could not be captured ({summary(error)})")
             self._put_back(before)
             self.scratch.clear()
             work()
@@ -89,7 +86,7 @@ class GraphedStep:
         work()
         pairs = zip(replayed, self._state, strict=True)
         if not all(torch.allclose(*pair, rtol=1e-4, atol=1e-7, equal_nan=True) for pair in pairs):
-            self._graphs.give_up("gave another step than the eager one")
+            self._fuse.blow("gave another step than the eager one")
 
     def _copy(self) -> list[Tensor]:
         return [tensor.clone() for tensor in self._state]

@@ -7,13 +7,13 @@ from torch import nn
 
 from dist_pg.errors import InputError
 from dist_pg.policies.autograd_leaves import leaves_behind
-from dist_pg.policies.networks import Agent
+from dist_pg.policies.networks import ActorCritic
 
 log = logging.getLogger(__name__)
 
 
-def check_own_network(agent: Agent) -> None:
-    encoder, critics = agent.actor.encoder, agent.critic.encoder
+def check_own_network(networks: ActorCritic) -> None:
+    encoder, critics = networks.actor.encoder, networks.critic.encoder
     assert encoder
     trainable = {
         each: name for name, each in encoder.network.named_parameters() if each.requires_grad
@@ -24,7 +24,7 @@ def check_own_network(agent: Agent) -> None:
             "Build new layers at each call; to share them, set policy.shared_encoder."
         )
     with torch.enable_grad():
-        leaves = leaves_behind(encoder(torch.zeros(2, agent.actor.visible_features)))
+        leaves = leaves_behind(encoder(torch.zeros(2, networks.actor.visible_features)))
     reached = {leaf for leaf in leaves if isinstance(leaf, nn.Parameter)}
     if unregistered := reached - trainable.keys():
         log.warning(

@@ -1,7 +1,7 @@
 """Adam on one flat vector that holds all of a module's parameters, and SOAP on top of it.
 
-`torch.optim` takes seconds to import its compiler, and its step costs more than a small
-network's forward pass. This calls its fused kernel, and is checked against it in the tests.
+`torch.optim.Adam` takes seconds to import torch's compiler, and its step costs more than a small
+network's forward pass. This calls its functional form once, for the whole vector.
 """
 
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from dist_pg.config import LearnerConfig
 from dist_pg.learning.eigenbasis import Eigenbasis
@@ -31,8 +32,8 @@ class _RotatedMatrix(NamedTuple):
 class Optimizer:
     """Makes the module's parameters views of `weights`, and their `grad` views of `gradient`.
 
-    With a call of `adapt_axes` after each `ascend`, the parameters in `rotated` are stepped along
-    the axes on which their gradients are uncorrelated. That is SOAP (Vyas et al., 2024). `ascend`
+    With a call of `adapt_axes` after each `step`, the parameters in `rotated` are stepped along
+    the axes on which their gradients are uncorrelated. That is SOAP (Vyas et al., 2024). `step`
     keeps all its state on the device, so a CUDA graph can replay it.
     """
 
@@ -46,8 +47,6 @@ class Optimizer:
         self._settings = settings
         self.parameters = [each for each in module.parameters() if each.requires_grad]
         self.weights = torch.cat([each.detach().reshape(-1) for each in self.parameters])
-        # A tensor, because a run changes it often and a CUDA graph would keep a number.
-        self.std_lr_factor = self.weights.new_tensor(settings.std_lr_factor)
         flat = self.weights.new_zeros(5, len(self.weights))
         self.gradient, self._capped_gradient, self._change, self._momentum, self._square = flat
         scalars = flat.new_tensor([0, 1, settings.max_grad_norm, 0, 0], dtype=torch.float32)
@@ -56,13 +55,12 @@ class Optimizer:
         self._steps = 0  # This follows `_count`, which the host cannot read without waiting.
 
         self._weight_views = self._by_parameter(self.weights)
-        self._gradient_views = self._by_parameter(self.gradient)
         self._rotated: list[_RotatedMatrix] = []
         for_rotating = [self._capped_gradient, self._change, self._momentum]
         for parameter, weights, gradient, *parts in zip(
             self.parameters,
             self._weight_views,
-            self._gradient_views,
+            self._by_parameter(self.gradient),
             *map(self._by_parameter, for_rotating),
             strict=True,
         ):
@@ -71,17 +69,27 @@ class Optimizer:
                 # A convolution's kernel counts as a matrix with one row for each filter.
                 basis = Eigenbasis(gradient.flatten(1), settings.soap_width)
                 self._rotated.append(_RotatedMatrix(basis, *(part.flatten(1) for part in parts)))
-        self._log_std_changes = [
-            change
-            for parameter, change in zip(
-                self.parameters, self._by_parameter(self._change), strict=True
-            )
-            if any(parameter is log_std for log_std in log_stds)
-        ]
+        self.is_log_std = torch.zeros_like(self.weights, dtype=torch.bool)
+        self._log_std_changes = []
+        marks, changes = map(self._by_parameter, (self.is_log_std, self._change))
+        for parameter, mark, change in zip(self.parameters, marks, changes, strict=True):
+            if any(parameter is log_std for log_std in log_stds):
+                mark.fill_(True)
+                self._log_std_changes.append(change)
 
-    def ascend(self, lr: float | Tensor) -> None:
-        """Step along the parameters' gradient, after capping its norm."""
-        self.reattach()
+    def differentiate(self, loss: Tensor, *, again: bool = False) -> Tensor:
+        """Overwrite `gradient` with that of `loss`. With `again`, its graph stays for another."""
+        parts = torch.autograd.grad(
+            loss, self.parameters, retain_graph=again, materialize_grads=True
+        )
+        # The user's loss may have assigned to `data`, which would leave `weights` behind.
+        for parameter, weights in zip(self.parameters, self._weight_views, strict=True):
+            if parameter.data_ptr() != weights.data_ptr():
+                parameter.data = weights.copy_(parameter.data)
+        return torch.cat([part.reshape(-1) for part in parts], out=self.gradient)
+
+    def step(self, lr: float | Tensor, std_lr_factor: float | Tensor = 1.0) -> None:
+        """Go against `gradient`, after capping its norm."""
         norm = torch.linalg.vector_norm(self.gradient)
         self._norm_sum.add_(norm)
         self._norms.add_(self._one)
@@ -89,25 +97,26 @@ class Optimizer:
         torch.div(self.gradient, excess, out=self._capped_gradient)
         for matrix in self._rotated:
             matrix.basis.enter_(matrix.capped_gradient)
-        torch._fused_adam_(
+        adam(
             [self._change.zero_()],
             [self._capped_gradient],
             [self._momentum],
             [self._square],
             [],
-            [self._count.add_(self._one)],
+            [self._count],
+            fused=True,
             lr=lr,
             beta1=self._settings.beta1,
             beta2=self._settings.beta2,
             weight_decay=0.0,
             eps=EPSILON,
             amsgrad=False,
-            maximize=True,
+            maximize=False,
         )
         for matrix in self._rotated:
             matrix.basis.leave_(matrix.change)
         for change in self._log_std_changes:
-            change.mul_(self.std_lr_factor)
+            change.mul_(std_lr_factor)
         self.weights.add_(self._change)
 
     def adapt_axes(self) -> None:
@@ -122,22 +131,8 @@ class Optimizer:
                 basis.renew(exactly=self.weights.is_cpu or self._steps <= EARLY_RENEWALS[-1])
                 basis.enter_(momentum)
 
-    def reattach(self) -> None:
-        """Take back what `zero_grad()`, or an assignment to `data` or `grad`, has cut loose.
-
-        Otherwise those habits would leave the flat vectors behind, and nothing would be trained.
-        """
-        views = zip(self.parameters, self._weight_views, self._gradient_views, strict=True)
-        for parameter, weights, gradient in views:
-            if parameter.data_ptr() != weights.data_ptr():
-                parameter.data = weights.copy_(parameter.data)
-            if parameter.grad is None:
-                parameter.grad = gradient.zero_()
-            elif parameter.grad is not gradient:
-                parameter.grad = gradient.copy_(parameter.grad)
-
     def take_mean_norm(self) -> Tensor:
-        """The mean norm, before its cap, of the gradients ascended since the last call."""
+        """The mean norm, before its cap, of the gradients of the steps since the last call."""
         mean = self._norm_sum / self._norms
         self._norm_sum.zero_()
         self._norms.zero_()
@@ -152,6 +147,8 @@ class Optimizer:
 
     def restore(self, state: dict[str, Tensor]) -> None:
         own = self.state()
+        for index, matrix in enumerate(self._rotated, -len(self._rotated)):  # or from the end
+            own |= {f"{name}.{index}": tensor for name, tensor in matrix.basis.state().items()}
         for name, tensor in state.items():
             own[name].copy_(tensor)
         self._steps = int(self._count)

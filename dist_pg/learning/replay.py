@@ -2,27 +2,23 @@
 
 from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from dist_pg.learning.steps import Steps
+from torch import Tensor
 
-
-class Entry(NamedTuple):
-    version: int  # of the policy that sampled it
-    steps: Steps
+from dist_pg.experience.batch import Batch
 
 
 class Replay:
     def __init__(self) -> None:
-        self._updates: deque[Sequence[Entry]] = deque()
+        self._updates: deque[Sequence[Batch[Tensor]]] = deque()
 
-    def add(self, fresh: Sequence[Entry], *, window: int) -> None:
+    def add(self, fresh: Sequence[Batch[Tensor]], *, window: int) -> None:
         """Take one update's fresh batches, and keep those of the last `window` updates."""
         self._updates.append(fresh)
         while len(self._updates) > window:
             self._updates.popleft()
 
-    def usable(self, version: int, max_lag: int) -> list[Entry]:
+    def usable(self, version: int, max_lag: int) -> list[Batch[Tensor]]:
         """What a learner at `version` may train on, oldest first."""
-        entries = (entry for update in self._updates for entry in update)
-        return [entry for entry in entries if version - entry.version <= max_lag]
+        batches = (batch for update in self._updates for batch in update)
+        return [batch for batch in batches if version - batch.version <= max_lag]

@@ -7,7 +7,7 @@ found once. A std that followed it would shrink until the reward could no longer
 import torch
 from torch import Tensor
 
-from dist_pg.learning.steps import Steps
+from dist_pg.experience.batch import Batch
 from dist_pg.policies.distributions import log_stds_in
 from dist_pg.policies.networks import Actor
 
@@ -22,11 +22,11 @@ class RewardSearch:
         self._log_stds = [each for each in log_stds_in(actor) if each.requires_grad]
         self.informative_updates = torch.zeros((), dtype=torch.int64, device="cpu")
 
-    def wider_log_stds(self, steps: Steps) -> list[tuple[Tensor, Tensor]]:
+    def wider_log_stds(self, batch: Batch[Tensor]) -> list[tuple[Tensor, Tensor]]:
         """Each log std with the value that it is to have after this update; or none."""
         if not self._log_stds or self.informative_updates >= UPDATES_TO_END:
             return []
-        if not self._shows_only_costs(steps):
+        if not self._shows_only_costs(batch):
             self.informative_updates += 1
             return []
         self.informative_updates.zero_()
@@ -34,12 +34,12 @@ class RewardSearch:
             (each, (each + LOG_STD_GROWTH).clamp(max=0).maximum(each)) for each in self._log_stds
         ]
 
-    def _shows_only_costs(self, steps: Steps) -> bool:
+    def _shows_only_costs(self, batch: Batch[Tensor]) -> bool:
         """No episode has ended of itself, and the reward is linear in the squared actions."""
-        action = steps.action[:, : self._actor.continuous].clamp(*self._actor.action_limits)
-        if steps.terminated.any() or len(steps) < 4 * action.shape[1]:
+        action = batch.action[:, : self._actor.continuous].clamp(*self._actor.action_limits)
+        if batch.terminated.any() or batch.steps < 4 * action.shape[1]:
             return False
-        effort, reward = action.square().double(), steps.reward.double()
+        effort, reward = action.square().double(), batch.reward.double()
         effort, reward = effort - effort.mean(0), reward - reward.mean()
         costs = torch.linalg.pinv(effort.T @ effort) @ (effort.T @ reward)
         unexplained = (reward - effort @ costs).square().sum()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dist_pg.config import Config
-from dist_pg.learning.steps import Steps
+from dist_pg.experience.batch import Batch
 from dist_pg.policies.networks import Critic
 
 # An update's rewards count as small if the run's so far were this many times as large.
@@ -26,13 +26,11 @@ class RewardSize:
         """The live tensor."""
         return {"counts": self._counts}
 
-    def follow(self, steps: Steps, fresh: int, config: Config) -> bool:
+    def follow(self, batch: Batch[Tensor], fresh: int, config: Config) -> bool:
         """Call it before the replay is scored. Returns whether the critic has started anew."""
-        if not config.policy.robust_moments:
-            return False
-        reward = steps.reward[-fresh:].double()
-        if not self._critic.normalizer.count and _is_mostly_offset(reward, steps):
-            self._critic.restart(_mean_value(reward, steps, config.gamma))
+        reward = batch.reward[-fresh:].double()
+        if not self._critic.normalizer.count and _is_mostly_offset(reward, batch):
+            self._critic.restart(_mean_value(reward, batch, config.gamma))
         updates, sum_of_squares, small_in_a_row = self._counts.tolist()
         square = reward.square().mean().item()
         if square * SHRINKAGE**2 * updates >= sum_of_squares:
@@ -41,22 +39,22 @@ class RewardSize:
             small_in_a_row += 1
         has_shrunk = small_in_a_row >= config.learner.window + _UPDATES_PAST_THE_WINDOW
         if has_shrunk:
-            self._critic.restart(_mean_value(reward, steps, config.gamma))
+            self._critic.restart(_mean_value(reward, batch, config.gamma))
             updates = sum_of_squares = small_in_a_row = 0
         counts = updates + 1, sum_of_squares + square, small_in_a_row
         self._counts.copy_(self._counts.new_tensor(counts))
         return has_shrunk
 
 
-def _is_mostly_offset(reward: Tensor, steps: Steps) -> bool:
+def _is_mostly_offset(reward: Tensor, batch: Batch[Tensor]) -> bool:
     """Values that climbed from 0 to such an offset's worth would take their scale from the climb.
 
     Where episodes end, an offset is part of the task. Constant rewards explore by starting at 0.
     """
     spread = reward.std(correction=0)
-    return bool(0 < _OFFSET_STDS * spread < reward.mean().abs() and not steps.terminated.any())
+    return bool(0 < _OFFSET_STDS * spread < reward.mean().abs() and not batch.terminated.any())
 
 
-def _mean_value(reward: Tensor, steps: Steps, gamma: float) -> float:
-    ending = 1 - gamma * (1 - steps.terminated.double().mean().item())
+def _mean_value(reward: Tensor, batch: Batch[Tensor], gamma: float) -> float:
+    ending = 1 - gamma * (1 - batch.terminated.double().mean().item())
     return reward.mean().item() / ending if ending else 0.0

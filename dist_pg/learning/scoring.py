@@ -11,46 +11,48 @@ from dist_pg.errors import InputError, in_user_code
 from dist_pg.estimators import baselines, episodes, family, weights
 from dist_pg.estimators.inputs import Inputs
 from dist_pg.estimators.table import ESTIMATORS, MONTE_CARLO, whole_return
-from dist_pg.learning.assessment import assess, final_values
-from dist_pg.learning.steps import Steps
-from dist_pg.policies.networks import Agent
+from dist_pg.experience.batch import Batch
+from dist_pg.learning.assessment import assess, final_values, last_rows
+from dist_pg.policies.networks import ActorCritic
 from dist_pg.process import user_code
 
 
 @dataclass(frozen=True)
 class Scored:
-    """Everything is `[N, ...]`, under the policy at the start of the update."""
+    """More columns for a batch, each `[N, ...]`, under the networks at the start of the update."""
 
-    steps: Steps
+    batch: Batch[Tensor]
     inputs: Tensor  # as in `Assessment`
     critic_inputs: Tensor
     output: Tensor  # the actor network's
-    log_prob: Tensor
+    start_log_prob: Tensor
     log_ratio: Tensor  # to the behavior policy
     value: Tensor
     value_target: Tensor
     weight: Tensor  # scaled to mean 1
     capped: Tensor
     advantage: Tensor  # the return less its baseline, scaled to unit size
+    coefficient: Tensor  # `C_t`, the weight times the advantage
 
-    @property
-    def coefficient(self) -> Tensor:
-        return self.weight * self.advantage
+    def columns(self) -> dict[str, Tensor]:
+        """These and the batch's own, by name."""
+        own = {name: column for name, column in vars(self).items() if name != "batch"}
+        return self.batch.columns() | own
 
 
 @torch.no_grad()
-def score(agent: Agent, steps: Steps, config: Config) -> Scored:
-    inputs, critic_inputs, output, value, last_memory = assess(agent, steps)
-    log_prob = agent.actor.distribution.log_prob(output, steps.action)
-    log_ratio = log_prob - steps.log_prob
-    final_value = final_values(agent, steps, last_memory)
+def score(networks: ActorCritic, batch: Batch[Tensor], config: Config) -> Scored:
+    inputs, critic_inputs, output, value, last_memory = assess(networks, batch)
+    log_prob = networks.actor.distribution.log_prob(output, batch.action)
+    log_ratio = log_prob - batch.log_prob
+    final_value = final_values(networks, batch, last_memory)
     given = Inputs(
         log_ratio=log_ratio,
-        reward=steps.reward,
+        reward=batch.reward,
         value=value,
-        next_value=value.roll(-1).index_copy_(0, steps.last_rows, final_value),
-        terminated=steps.terminated,
-        truncated=steps.last,
+        next_value=value.roll(-1).index_copy_(0, last_rows(batch), final_value),
+        terminated=batch.terminated,
+        truncated=batch.last,
         gamma=config.gamma,
         gae_lambda=config.gae_lambda,
         weight_cap=config.weight_cap,
@@ -60,22 +62,24 @@ def score(agent: Agent, steps: Steps, config: Config) -> Scored:
     terms = _terms(config.estimator, given)
     weight = weights.scaled_to_mean_one(terms.log_weight)
     if config.estimator in MONTE_CARLO:
-        advantage = terms.returns - baseline(config, terms.returns, value, steps)
+        advantage = terms.returns - baseline(config, terms.returns, value, batch)
     else:
         advantage = terms.returns - (weight * terms.returns).mean()
     size = (weight * advantage.double().square()).mean().sqrt().to(advantage.dtype)
+    advantage = advantage / size.clamp(min=torch.finfo(size.dtype).tiny)
     return Scored(
-        steps=steps,
+        batch=batch,
         inputs=inputs,
         critic_inputs=critic_inputs,
         output=output,
-        log_prob=log_prob,
+        start_log_prob=log_prob,
         log_ratio=log_ratio,
         value=value,
         value_target=terms.value_target,
         weight=weight,
-        capped=torch.zeros_like(steps.last) if terms.capped is None else terms.capped,
-        advantage=advantage / size.clamp(min=torch.finfo(size.dtype).tiny),
+        capped=torch.zeros_like(batch.last) if terms.capped is None else terms.capped,
+        advantage=advantage,
+        coefficient=weight * advantage,
     )
 
 
@@ -99,23 +103,23 @@ def _terms(estimator: str, given: Inputs) -> family.Terms:
     return terms
 
 
-def baseline(config: Config, returns: Tensor, value: Tensor, steps: Steps) -> Tensor:
+def baseline(config: Config, returns: Tensor, value: Tensor, batch: Batch[Tensor]) -> Tensor:
     """What a Monte Carlo estimator subtracts from its returns.
 
-    A whole column is left out, not only the sample's episode: how many more episodes its
-    column holds depends on that episode's length.
+    A whole lane is left out, not only the sample's episode: how many more episodes its
+    lane holds depends on that episode's length.
     """
-    column = steps.opens_column.cumsum(0)
+    lane = batch.opens_lane.cumsum(0)
     match config.learner.baseline:
         case "value" if ESTIMATORS[config.estimator].credit is whole_return:
-            return episodes.at_start(value, steps.last)
+            return episodes.at_start(value, batch.last)
         case "value":
             return value
         case "mean":
-            return baselines.mean_of_others(returns, key=torch.zeros_like(column), group=column)
+            return baselines.mean_of_others(returns, key=torch.zeros_like(lane), group=lane)
         case "timestep":
-            time = episodes.timestep(steps.last)
-            return baselines.mean_of_others(returns, key=time, group=column)
+            time = episodes.timestep(batch.last)
+            return baselines.mean_of_others(returns, key=time, group=lane)
         case (
             "none" | "optimal"
         ):  # The latter differs by parameter, so the `adam` rule subtracts it.

@@ -1,31 +1,51 @@
 """From a target and settings to a checked config and environment."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dist_pg import presets
-from dist_pg.config import Config
-from dist_pg.config.settings import MINIBATCH_RULES
+from dist_pg.config import Config, validate
 from dist_pg.envs import finding
 from dist_pg.envs.task import Task
-from dist_pg.errors import InputError
-from dist_pg.policies.architecture import has_encoder
+from dist_pg.planning import asking
+from dist_pg.planning.choosing import choose, for_resume
+from dist_pg.planning.fit import require_suited
 from dist_pg.process import user_code
 
 
-def resolve(target: str, settings: dict[str, Any]) -> tuple[Config, Task]:
-    beside = [file.resolve().parent] if (file := presets.config_file(target)) else []
-    task = _build(presets.resolve(target, settings), [str(folder) for folder in beside])
-    config = presets.resolve(target, settings, task.spaces, task.agents, task.longest_episode)
-    _require_suited(config, task)
+def without_task(target: str, settings: Mapping[str, Any]) -> Config:
+    """Checked, but with none of the choices that depend on the environment."""
+    return choose(validate(asking.asked_for(target, settings, quietly=True)), None)
+
+
+def resolve(
+    target: str, settings: Mapping[str, Any], inherited: Mapping[str, Any] | None = None
+) -> tuple[Config, Task]:
+    """For a new run. `inherited` is from the run whose weights it starts from."""
+    beside = [str(file.resolve().parent)] if (file := asking.config_file(target)) else []
+    task = _build(
+        choose(validate(asking.asked_for(target, settings, quietly=True)), None, inherited), beside
+    )
+    asked = asking.asked_for(target, settings, task.outline)
+    config = choose(validate(asked), task.outline, inherited)
+    require_suited(config, task)
+    return config, task
+
+
+def resolve_again(
+    stored: Config, settings: Mapping[str, Any], module_folders: Sequence[str]
+) -> tuple[Config, Task]:
+    """For a run that resumes."""
+    task = _build(for_resume(stored, settings, None), module_folders)
+    config = for_resume(stored, settings, task.outline)
+    require_suited(config, task)
     return config, task
 
 
 def find_task(config: Config, module_folders: Sequence[str]) -> Task:
     task = _build(config, module_folders)
-    _require_suited(config, task)
+    require_suited(config, task)
     return task
 
 
@@ -44,16 +64,7 @@ def _build(config: Config, module_folders: Sequence[str]) -> Task:
         config.wrappers,
         config.action_mask,
         policy=config.policy,
-        pass_index=config.sampling.pass_index,
     )
-
-
-def _require_suited(config: Config, task: Task) -> None:
-    _require_replay_fits(config, task)
-    if config.policy.shared_encoder and not has_encoder(task.spaces, config.policy):
-        raise InputError("policy.shared_encoder needs an image or a policy.network to share.")
-    if config.learner.mean_penalty and not task.spaces.actions.continuous:
-        raise InputError(f"learner.mean_penalty needs a Box action, and {config.env} has none.")
 
 
 def require_learner_functions(config: Config) -> None:
@@ -75,22 +86,3 @@ def own_code_folder(config: Config, task: Task) -> Path | None:
     """The folder that a cluster needs; None if all the run's code is installed."""
     folders = (user_code.folder_of(name, task.folders) for name in config.own_code())
     return next(filter(None, folders), None)
-
-
-def replay_bytes(config: Config, task: Task) -> int:
-    per_update = max(config.fresh_steps, config.most_envs_per_worker * config.fragment)
-    spaces, steps = task.spaces, per_update * config.learner.window
-    others = spaces.actions.size + config.policy.memory + 4
-    if spaces.rows.has_pixels and not config.policy.memory and config.update in MINIBATCH_RULES:
-        return 2 * (spaces.rows.nbytes + 4 * others) * steps  # stored, and joined
-    # An update holds four float32 copies: stored, joined, normalized and ready for minibatches.
-    return 4 * 4 * (spaces.features + others) * steps
-
-
-def _require_replay_fits(config: Config, task: Task) -> None:
-    needed, limit = replay_bytes(config, task), config.learner.max_replay_bytes
-    if needed > limit:
-        raise InputError(
-            f"The replay would need {needed / 1e9:.3g} GB, and learner.max_replay_bytes is "
-            f"{limit / 1e9:.3g} GB. Raise that, or lower sampling.fresh_steps or learner.window."
-        )

@@ -9,20 +9,18 @@ from torch.nn import functional
 
 from dist_pg.policies.kernels import biased_tanh_
 
-_aten = torch.ops.aten
-
 
 class Activation(NamedTuple):
     function: Callable[[Tensor], Tensor]
     # `forward(product, bias)` gives the output, and leaves in `product` what `backward` needs:
     # the output itself, or for silu the sum that went in.
     forward: Callable[[Tensor, Tensor], Tensor]
-    # `backward(gradient, product)` turns the output's gradient into the sum's, in place.
+    # `backward(gradient, product)` turns the output's gradient into the sum's. It overwrites both.
     backward: Callable[[Tensor, Tensor], Tensor]
 
 
 def _tanh_backward(gradient: Tensor, output: Tensor) -> Tensor:
-    return _aten.tanh_backward.grad_input(gradient, output, grad_input=gradient)
+    return gradient.addcmul_(gradient, output.square_(), value=-1)
 
 
 def _elu_forward(product: Tensor, bias: Tensor) -> Tensor:
@@ -30,7 +28,7 @@ def _elu_forward(product: Tensor, bias: Tensor) -> Tensor:
 
 
 def _elu_backward(gradient: Tensor, output: Tensor) -> Tensor:
-    return _aten.elu_backward.grad_input(gradient, 1, 1, 1, True, output, grad_input=gradient)
+    return gradient.addcmul_(gradient, output.clamp_(max=0))
 
 
 def _relu_forward(product: Tensor, bias: Tensor) -> Tensor:
@@ -38,7 +36,7 @@ def _relu_forward(product: Tensor, bias: Tensor) -> Tensor:
 
 
 def _relu_backward(gradient: Tensor, output: Tensor) -> Tensor:
-    return _aten.threshold_backward.grad_input(gradient, output, 0, grad_input=gradient)
+    return gradient.mul_(output.sign_())
 
 
 def _silu_forward(product: Tensor, bias: Tensor) -> Tensor:
@@ -46,7 +44,9 @@ def _silu_forward(product: Tensor, bias: Tensor) -> Tensor:
 
 
 def _silu_backward(gradient: Tensor, total: Tensor) -> Tensor:
-    return _aten.silu_backward.grad_input(gradient, total, grad_input=gradient)
+    sigmoid = total.sigmoid()
+    total.addcmul_(total, sigmoid, value=-1)
+    return gradient.mul_(sigmoid.addcmul_(sigmoid, total))
 
 
 ACTIVATIONS = {

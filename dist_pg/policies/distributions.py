@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -11,10 +10,6 @@ from torch import Tensor, nn
 from dist_pg.config import PolicyConfig
 from dist_pg.policies.constants import IMPOSSIBLE, LOG_SQRT_TAU, LOG_STD_REACH
 from dist_pg.spaces import Spaces
-
-# The entropy's weight. None stands for 0, since a CUDA graph cannot branch on a tensor's value.
-Bonus = float | Tensor | None
-Backward = Callable[[Tensor, Bonus], Tensor]
 
 
 class Distribution(nn.Module, ABC):
@@ -40,35 +35,9 @@ class Distribution(nn.Module, ABC):
     def kl(self, old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> Tensor:
         """`KL(old || new)` for each row."""
 
-    def rewarded_entropy(self, output: Tensor) -> Tensor:
-        """What an entropy bonus pays for."""
-        return self.entropy(output)
-
     def std(self, output: Tensor) -> Tensor | None:
         """The mean standard deviation, if there is one."""
         return None
-
-    def log_prob_and_backward(self, output: Tensor, action: Tensor) -> tuple[Tensor, Backward]:
-        """The function differentiates `sum(weight * log_prob + bonus * rewarded_entropy)`.
-
-        It returns the gradient with respect to `output`, and overwrites its own parameters' `grad`.
-        """
-        with torch.enable_grad():
-            output = output.detach().requires_grad_()
-            log_prob = self.log_prob(output, action)
-
-        @torch.enable_grad()
-        def backward(weight: Tensor, bonus: Bonus) -> Tensor:
-            objective = weight @ log_prob
-            if bonus is not None:
-                objective = objective + bonus * self.rewarded_entropy(output).sum()
-            self.zero_grad(set_to_none=False)
-            output.grad = None
-            objective.backward(retain_graph=True)
-            assert output.grad is not None
-            return output.grad
-
-        return log_prob.detach().clone(), backward
 
 
 class Categorical(Distribution):
@@ -79,7 +48,6 @@ class Categorical(Distribution):
     def __init__(self, logit_index: np.ndarray, logits: int) -> None:
         super().__init__()
         self.outputs = logits
-        self.bonus_barrier = 0.0
         self.register_buffer("_index", torch.tensor(logit_index), persistent=False)
 
     def natural_form(self, output: Tensor) -> tuple[Tensor, ...]:
@@ -103,15 +71,6 @@ class Categorical(Distribution):
         [log_probs] = self.natural_form(output)
         return -(log_probs.exp() * log_probs).sum((1, 2))
 
-    def rewarded_entropy(self, output: Tensor) -> Tensor:
-        """With a log barrier, whose pull on a value does not vanish as its probability does."""
-        if not self.bonus_barrier:
-            return self.entropy(output)
-        [log_probs] = self.natural_form(output)
-        is_possible = log_probs > IMPOSSIBLE / 2
-        means = log_probs.where(is_possible, 0).sum(-1) / is_possible.sum(-1)
-        return self.entropy(output) + self.bonus_barrier * means.sum(-1)
-
     def kl(self, old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> Tensor:
         return (old[0].exp() * (old[0] - new[0])).sum((1, 2))
 
@@ -124,7 +83,6 @@ class Gaussian(Distribution):
     def __init__(self, size: int, std: float, *, trainable: bool) -> None:
         super().__init__()
         self.outputs = size
-        self.bonus_std_limit = math.inf  # A wider std adds nothing to an entropy bonus.
         log_std = torch.full((size,), math.log(std))
         self.log_std = nn.Parameter(log_std) if trainable else nn.Buffer(log_std)
 
@@ -147,10 +105,6 @@ class Gaussian(Distribution):
         log_std = self.natural_form(output)[1]
         return (log_std + (0.5 + LOG_SQRT_TAU)).sum(-1).expand(len(output))
 
-    def rewarded_entropy(self, output: Tensor) -> Tensor:
-        excess = self.natural_form(output)[1] - math.log(self.bonus_std_limit)
-        return self.entropy(output) - excess.relu().sum(-1)
-
     def kl(self, old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> Tensor:
         (old_mean, old_log_std), (mean, log_std) = old, new
         narrowing = old_log_std - log_std
@@ -159,26 +113,6 @@ class Gaussian(Distribution):
 
     def std(self, output: Tensor) -> Tensor:
         return self.natural_form(output)[1].exp().mean()
-
-    def log_prob_and_backward(self, output: Tensor, action: Tensor) -> tuple[Tensor, Backward]:
-        """With `z = (a - mean) / std`, the score is `z / std` and, for log std, `z^2 - 1`."""
-        log_std = self.log_std
-        std = log_std.exp()[:, None]
-        # As [action size, N], since torch vectorizes only along the last axis.
-        noise = (action - output).T.contiguous().div_(std)
-        square = noise * noise
-
-        def backward(weight: Tensor, bonus: Bonus) -> Tensor:
-            if log_std.grad is not None:
-                torch.sub(square @ weight, weight.sum(), out=log_std.grad)
-                if bonus is not None:
-                    log_std.grad += (log_std <= math.log(self.bonus_std_limit)) * (
-                        bonus * len(weight)
-                    )
-            return (noise * weight).div_(std).T
-
-        level = log_std.sum().neg_().sub_(len(std) * LOG_SQRT_TAU)
-        return torch.add(level, square.sum(0), alpha=-0.5), backward
 
 
 class StateDependentGaussian(Gaussian):
@@ -191,8 +125,6 @@ class StateDependentGaussian(Gaussian):
     def natural_form(self, output: Tensor) -> tuple[Tensor, ...]:
         mean, offset = output.chunk(2, dim=-1)
         return mean, self.log_std + LOG_STD_REACH * torch.tanh(offset / LOG_STD_REACH)
-
-    log_prob_and_backward = Distribution.log_prob_and_backward
 
 
 class Mixed(Distribution):
@@ -222,9 +154,6 @@ class Mixed(Distribution):
     def entropy(self, output: Tensor) -> Tensor:
         return torch.stack([part.entropy(own) for part, own in self._parts(output)]).sum(0)
 
-    def rewarded_entropy(self, output: Tensor) -> Tensor:
-        return torch.stack([part.rewarded_entropy(own) for part, own in self._parts(output)]).sum(0)
-
     def kl(self, old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> Tensor:
         return self.gaussian.kl(old[:2], new[:2]) + self.categorical.kl(old[2:], new[2:])
 
@@ -236,16 +165,8 @@ class Mixed(Distribution):
         return [(self.gaussian, output[:, :edge]), (self.categorical, output[:, edge:])]
 
 
-def categoricals_in(network: nn.Module) -> list[Categorical]:
-    return [each for each in network.modules() if isinstance(each, Categorical)]
-
-
-def gaussians_in(network: nn.Module) -> list[Gaussian]:
-    return [each for each in network.modules() if isinstance(each, Gaussian)]
-
-
 def log_stds_in(network: nn.Module) -> list[Tensor]:
-    return [each.log_std for each in gaussians_in(network)]
+    return [each.log_std for each in network.modules() if isinstance(each, Gaussian)]
 
 
 def for_actions(spaces: Spaces, config: PolicyConfig) -> Distribution:

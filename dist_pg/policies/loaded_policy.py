@@ -10,15 +10,15 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from dist_pg.errors import InputError
-from dist_pg.policies.networks import Agent
+from dist_pg.policies.networks import ActorCritic
 from dist_pg.spaces import Spaces
 
 
 class Policy:
     """What `dist_pg.load` returns. A recurrent one remembers: `reset` it for each episode."""
 
-    def __init__(self, agent: Agent, spaces: Spaces) -> None:
-        self._agent, self._actor, self._spaces = agent, agent.actor, spaces
+    def __init__(self, networks: ActorCritic, spaces: Spaces) -> None:
+        self._networks, self._actor, self._spaces = networks, networks.actor, spaces
         self._generator = torch.Generator()
         self._generator.seed()
         self.reset()
@@ -64,8 +64,8 @@ class Policy:
         """The expected discounted return, in units of reward. Ask before `act` remembers it."""
         encoded = self._spaces.observations.encode(observation)[None]
         features, _ = self._step(encoded, self._memory)
-        critic_features = self._agent.critic_features(features, torch.from_numpy(encoded))
-        return self._agent.critic(critic_features).item()
+        critic_features = self._networks.critic_features(features, torch.from_numpy(encoded))
+        return self._networks.critic(critic_features).item()
 
     def _with_key(self, observation: Any) -> Any:
         """Where `policy.critic_only` leaves the actor one key, its value alone will do."""

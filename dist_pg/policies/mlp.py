@@ -74,18 +74,12 @@ class Mlp(nn.Module):
         return ForwardPass(product(layer_inputs[-1], weight).add_(bias), layer_inputs, for_backward)
 
     def backward(self, forward: ForwardPass, gradient: Tensor, scratch: Scratch) -> None:
-        """Overwrite each parameter's `grad`, given the gradient with respect to the output."""
+        """Overwrite each parameter's `grad`, given the gradient by the output. Call it once."""
         for index in reversed(range(len(self.layers))):
             weight, bias = self.layers[index]
-            _store(weight, product(forward.layer_inputs[index].t(), gradient, weight.grad))
-            _store(bias, torch.sum(gradient, 0, out=bias.grad))
+            weight.grad = product(forward.layer_inputs[index].t(), gradient, weight.grad)
+            bias.grad = torch.sum(gradient, 0, out=bias.grad)
             if index:
                 slot = "gradient", index, gradient.shape[0]
                 gradient = scratch[slot] = product(gradient, weight.t(), scratch.get(slot))
                 self._activation.backward(gradient, forward.for_backward[index - 1])
-
-
-def _store(parameter: Tensor, gradient: Tensor) -> None:
-    """A `grad` that exists has been written in place, but `zero_grad` leaves none."""
-    if parameter.grad is None:
-        parameter.grad = gradient

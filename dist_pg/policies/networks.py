@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from dist_pg.config import PolicyConfig
-from dist_pg.experience.batch import Snapshot
+from dist_pg.experience.snapshot import Weights
 from dist_pg.policies import distributions, encoders, unpacking
 from dist_pg.policies.architecture import has_encoder
 from dist_pg.policies.constants import IMPOSSIBLE
@@ -46,6 +46,7 @@ class Actor(nn.Module):
         self.mlp = _mlp(width, config.hidden, self.distribution.outputs, config, output_gain=0.01)
         self.is_plain_mlp = not (has_encoder(spaces, config) or config.memory)
         self.continuous = spaces.actions.continuous  # the action's leading entries that are real
+        self.has_choices = bool(spaces.actions.choices)
         self.register_buffer("action_limits", _action_limits(spaces), persistent=False)
 
     def forward(self, *inputs: Tensor) -> Tensor:
@@ -111,16 +112,15 @@ class Actor(nn.Module):
     def encode(self, features: Tensor) -> Tensor:
         return self.encoder(features) if self.encoder else features
 
-    def snapshot(self, version: int) -> Snapshot:
+    def weights(self) -> Weights:
         """As bytes side by side, so that it leaves a GPU in one copy."""
         weights = self.state_dict()
         parts = [each.contiguous().view(-1).view(torch.uint8) for each in weights.values()]
         copies = torch.cat(parts).cpu().split([len(part) for part in parts])
-        arrays = {
+        return {
             name: copy.clone().view(each.dtype).view(each.shape).numpy()
             for (name, each), copy in zip(weights.items(), copies, strict=True)
         }
-        return Snapshot(version, arrays)
 
 
 class Critic(nn.Module):
@@ -132,7 +132,7 @@ class Critic(nn.Module):
 
     def __init__(self, spaces: Spaces, config: PolicyConfig, actor: Actor) -> None:
         super().__init__()
-        self.normalizer = Normalizer((), robust=config.robust_moments)
+        self.normalizer = Normalizer(())
         self.shares_encoder = config.shared_encoder
         self.encoder = (
             None if self.shares_encoder else encoders.for_observations(spaces.of_actor, config)
@@ -141,7 +141,7 @@ class Critic(nn.Module):
         self._own_features = spaces.features - actor.visible_features
         self.own_normalizer = None
         if self._own_features:
-            self.own_normalizer = Normalizer((self._own_features,), robust=config.robust_moments)
+            self.own_normalizer = Normalizer((self._own_features,))
         width = actor.encoder.width if actor.encoder else actor.visible_features
         # All values start at exactly 0, which no scale of reward makes large.
         self.mlp = _mlp(width + self._own_features, config.critic_widths, 1, config, output_gain=0)
@@ -188,7 +188,7 @@ class Critic(nn.Module):
             parameter.zero_()
 
 
-class Agent(nn.Module):
+class ActorCritic(nn.Module):
     def __init__(self, spaces: Spaces, config: PolicyConfig, seed: int) -> None:
         super().__init__()
         with torch.random.fork_rng(devices=[]):
@@ -240,8 +240,6 @@ def _real_columns(spaces: Spaces) -> Tensor:
 
 def _centered_images(spaces: Spaces) -> list[slice]:
     """The columns of images that lose their running mean, so that what moves stands out."""
-    if spaces.guesses.images == "bounded":
-        return []
     pairs = zip(spaces.observations.columns, spaces.rows.places, strict=True)
     return [columns for columns, (is_pixels, _) in pairs if is_pixels]
 
@@ -250,15 +248,14 @@ def _observation_normalizer(spaces: Spaces, config: PolicyConfig) -> Normalizer:
     """Masks stay as they are. An image's pixels share their units: a convolution needs that, and
     a pixel's own moments would blow up whatever seldom moves."""
     observations = spaces.observations
-    normalizer = Normalizer((spaces.features,), robust=config.robust_moments)
+    normalizer = Normalizer((spaces.features,))
     for leaf, columns in zip(observations.leaves, observations.columns, strict=True):
         space, axis, shape = leaf.space, leaf.image_axis, leaf.shape
         if axis is None or not isinstance(space, Box):
             continue
-        if space.dtype == np.uint8 or leaf.images == "bounded":
+        if space.dtype == np.uint8:
             low, high = float(space.low.min()), float(space.high.max())
-            units = 1 if leaf.images == "bounded" else _UNITS_IN_A_BYTE_RANGE
-            normalizer.pin(columns, shift=low, scale=((high - low) or 1) / units)
+            normalizer.pin(columns, shift=low, scale=((high - low) or 1) / _UNITS_IN_A_BYTE_RANGE)
         else:
             pixels = shape[axis] * shape[axis + 1]
             normalizer.pool(columns, (math.prod(shape[:axis]), pixels, -1))

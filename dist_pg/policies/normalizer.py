@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 _MIN_STD = 1e-8
 # float32 cannot resolve a spread much smaller than this share of the mean.
-_MIN_RELATIVE_STD, _MIN_ROBUST_RELATIVE_STD = 1e-4, 5e-7
+_MIN_RELATIVE_STD = 5e-7
 OUTLIER_STDS = 100.0
 # A column's far values are believed once they are this share of so many updates in a row.
 _LASTING_SHARE, _LASTING_UPDATES = 0.01, 5
@@ -16,7 +16,7 @@ _UNSEEN_SPREAD = 1e4
 class Normalizer(nn.Module):
     """Standardizes by the moments of every row that `update` has seen; the identity until then.
 
-    A `robust` one has no least scale, unless a column has never changed, so any units will do.
+    It has no least scale, unless a column has never changed, so any units will do.
     """
 
     count: Tensor
@@ -27,9 +27,8 @@ class Normalizer(nn.Module):
     _pinned: Tensor
     _streaks: Tensor
 
-    def __init__(self, shape: tuple[int, ...], *, robust: bool) -> None:
+    def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self._is_robust = robust
         self._images: list[tuple[slice, tuple[int, int, int]]] = []
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
@@ -76,7 +75,7 @@ class Normalizer(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The rows for `update`, with the mean in place of each outlier; and the farthest of
         those, in standard deviations. Call it once for each update."""
-        if not (self._is_robust and rows.numel()):
+        if not rows.numel():
             return rows, rows.new_zeros(())
         chosen = slice(None) if columns is None else columns
         if self.count:
@@ -100,7 +99,7 @@ class Normalizer(nn.Module):
     def farthest_outlier(self, rows: Tensor) -> Tensor:
         """In standard deviations, or 0; for rows that the moments never take."""
         distance = self.standardize(rows).abs_().where(self.variance > 0, 0).max()
-        return distance.where((distance > OUTLIER_STDS) & self._is_robust, 0)
+        return distance.where(distance > OUTLIER_STDS, 0)
 
     def forget(self, shift: float) -> None:
         """The next `update` starts the moments anew."""
@@ -125,7 +124,5 @@ class Normalizer(nn.Module):
         return mean, variance
 
     def _scale_for(self, mean: Tensor, variance: Tensor) -> Tensor:
-        if not self._is_robust:
-            return variance.sqrt().maximum(_MIN_RELATIVE_STD * mean.abs()).clamp(min=_MIN_STD)
-        scale = variance.sqrt().maximum(_MIN_ROBUST_RELATIVE_STD * mean.abs())
+        scale = variance.sqrt().maximum(_MIN_RELATIVE_STD * mean.abs())
         return scale.clamp(min=torch.finfo(torch.float32).tiny).where(scale > 0, _MIN_STD)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dist_pg.config import PolicyConfig
-from dist_pg.experience.batch import Snapshot
+from dist_pg.experience.snapshot import Weights
 from dist_pg.policies.architecture import has_encoder
 from dist_pg.policies.constants import IMPOSSIBLE, LOG_SQRT_TAU, LOG_STD_REACH
 from dist_pg.spaces import Spaces
@@ -31,7 +31,7 @@ ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 class NumpyPolicy:
-    """The policy that the last adopted snapshot stands for."""
+    """The policy that the last adopted weights stand for."""
 
     def __init__(self, spaces: Spaces, config: PolicyConfig) -> None:
         self._config, self._mask = config, spaces.mask
@@ -49,15 +49,15 @@ class NumpyPolicy:
 
             self._in_torch = TorchFallback(spaces, config)
 
-    def adopt(self, snapshot: Snapshot) -> None:
-        self._weights = weights = snapshot.weights
+    def adopt(self, weights: Weights) -> None:
+        self._weights = weights
         self._shift, self._scale = weights["normalizer.shift"], weights["normalizer.scale"]
         *self._hidden, self._last = [
             (weights[f"mlp.weight.{index}"], weights[f"mlp.bias.{index}"])
             for index in range(len(self._config.hidden) + 1)
         ]
         if self._in_torch:
-            self._in_torch.adopt(snapshot)
+            self._in_torch.adopt(weights)
 
     def output(self, observation: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The network's output for B rows of observations, and the memory after them."""

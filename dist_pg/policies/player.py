@@ -8,7 +8,7 @@ import numpy as np
 
 from dist_pg.config import PolicyConfig
 from dist_pg.errors import InputError
-from dist_pg.experience.batch import Snapshot
+from dist_pg.experience.snapshot import Weights
 from dist_pg.policies.numpy_policy import NumpyPolicy
 from dist_pg.spaces import Spaces
 
@@ -16,8 +16,8 @@ from dist_pg.spaces import Spaces
 class Player:
     """It acts deterministically, and builds its network only once it has arrived."""
 
-    def __init__(self, snapshot: Snapshot, spaces: Spaces, config: PolicyConfig) -> None:
-        self._snapshot, self._spaces, self._config = snapshot, spaces.of_actor, config
+    def __init__(self, weights: Weights, spaces: Spaces, config: PolicyConfig) -> None:
+        self._weights, self._spaces, self._config = weights, spaces.of_actor, config
         self._policy: NumpyPolicy | None = None
         self.reset()
 
@@ -42,7 +42,7 @@ class Player:
     def _built(self) -> NumpyPolicy:
         if self._policy is None:
             self._policy = NumpyPolicy(self._spaces, self._config)
-            self._policy.adopt(self._snapshot)
+            self._policy.adopt(self._weights)
         return self._policy
 
 

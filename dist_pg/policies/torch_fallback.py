@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from dist_pg.config import PolicyConfig
-from dist_pg.experience.batch import Snapshot
+from dist_pg.experience.snapshot import Weights
 from dist_pg.policies.networks import Actor
 from dist_pg.spaces import Spaces
 
@@ -14,8 +14,8 @@ class TorchFallback:
         with torch.random.fork_rng(devices=[]):
             self._actor = Actor(spaces, config)
 
-    def adopt(self, snapshot: Snapshot) -> None:
-        self._actor.load_state_dict({name: torch.tensor(w) for name, w in snapshot.weights.items()})
+    def adopt(self, weights: Weights) -> None:
+        self._actor.load_state_dict({name: torch.tensor(w) for name, w in weights.items()})
 
     @torch.no_grad()
     def output(self, observation: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Changing what Ray reads, environment variables and its own attributes, for one block."""
+"""Changing environment variables for one block."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -22,14 +22,3 @@ def _set_variables(variables: Mapping[str, str | None]) -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
-
-
-@contextmanager
-def replaced(owner: object, name: str, replacement: object) -> Iterator[None]:
-    """This attribute, for the length of the block."""
-    before = getattr(owner, name)
-    setattr(owner, name, replacement)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)

@@ -6,6 +6,8 @@ from typing import Literal
 
 from dist_pg.config import Config
 from dist_pg.progress.meter import Meter
+from dist_pg.sampling.sampler import Assignment
+from dist_pg.spaces.described import guesses_about
 
 LOW_ESS = 0.1
 LOW_STD_SHARE = 0.02
@@ -20,7 +22,19 @@ def bottleneck(learner_waiting: float, workers_waiting: float) -> Literal["sampl
     return "sampling" if learner_waiting > workers_waiting else "learner"
 
 
-def before_training(config: Config) -> None:
+def at_the_start(assignment: Assignment, device: str) -> None:
+    config, backend = assignment.config, assignment.backend
+    where = f"with {config.workers} workers" if config.workers else "in this process"
+    why = f" ({backend.why})" if backend.why else ""
+    log.info("Learning on %s. Sampling %s, on %s%s.", device, where, backend.name, why)
+    about_workers(config)
+    for guess in guesses_about(assignment.task.spaces):
+        log.info("%s", guess)
+    for caution in assignment.task.cautions:
+        log.warning("%s", caution)
+
+
+def about_workers(config: Config) -> None:
     if config.fresh_steps > config.sampling.fresh_steps:
         log.warning(
             "This run can use %d workers. With %d, each update takes %s fresh steps and not %s, "
@@ -40,7 +54,7 @@ def before_training(config: Config) -> None:
         )
     if config.lag < config.lag_bound < config.transit_lag - 2:
         log.warning(
-            "With %d workers, max_lag %d will drop many batches. Raise it, or set it to null.",
+            "With %d workers, max_lag %d will drop many batches. Raise it, or set it to auto.",
             config.worker_count,
             config.lag_bound,
         )

@@ -7,7 +7,7 @@ the mean reward and the chance of ending.
 
 import numpy as np
 
-from dist_pg.experience.batch import Delivery
+from dist_pg.experience.delivery import Delivery
 
 # An estimate is given once no more than this share of episodes outlives the ages that were seen.
 _UNSEEN_SHARE = 0.05
@@ -20,16 +20,18 @@ class LifeTable:
         self._sums = np.zeros((3, 0))  # by age: the steps, their rewards, and those that ended
 
     def add(self, delivery: Delivery) -> None:
-        batch = delivery.batch
-        done = batch.terminated | batch.truncated
-        time = np.arange(len(done))[:, None]
-        starts = np.where(done[:-1], time[1:], -delivery.first_age)
-        age = time - np.maximum.accumulate(np.vstack([-delivery.first_age, starts]))
+        [batch] = delivery.batches
+        first = batch.lengths.cumsum() - batch.lengths
+        # A lane's first segment goes on with an episode, and any other begins one.
+        opens_lane = batch.opens_lane[first]
+        ages, is_shortened = np.zeros_like(first), np.zeros_like(opens_lane)
+        ages[opens_lane], is_shortened[opens_lane] = delivery.first_age, delivery.first_is_shortened
+        age = np.arange(batch.steps) + np.repeat(ages - first, batch.lengths)
         # A first episode that is cut short has not ended; it is only seen no further.
-        is_cut = delivery.first_is_shortened & (done.cumsum(0) == 1) & ~batch.terminated
-        kept = (age < self._max_age) & (time < batch.length)
+        has_ended = batch.terminated | (batch.truncated & ~np.repeat(is_shortened, batch.lengths))
+        kept = age < self._max_age
         size = max(self._sums.shape[1], age[kept].max(initial=0) + 1)
-        weights = None, batch.reward[kept], (done & ~is_cut)[kept]
+        weights = None, batch.reward[kept], has_ended[kept]
         new = np.stack([np.bincount(age[kept], each, size) for each in weights])
         old = np.pad(self._sums, ((0, 0), (0, size - self._sums.shape[1])))
         self._sums = old * np.exp(-new[0] / self._visits) + new

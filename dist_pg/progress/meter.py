@@ -12,7 +12,7 @@ from statistics import fmean
 
 from dist_pg.config import Config
 from dist_pg.envs.infos import InfoSums
-from dist_pg.experience.batch import Delivery
+from dist_pg.experience.delivery import Delivery
 from dist_pg.progress.life_table import LifeTable
 
 RECENT_EPISODES = 32
@@ -68,6 +68,7 @@ class Meter:
         if totals.evaluation_return is not None:
             self.latest["evaluation/return"] = totals.evaluation_return
         self.steps_per_s: float | None = None
+        self.recent_waiting: tuple[float, float] | None = None  # as `take_waiting` last gave it
         self._earlier_restarts = totals.worker_restarts
         self._life_table: LifeTable | None = None
         self._noticed: set[str] = set()
@@ -115,9 +116,9 @@ class Meter:
             self._row_infos.add_total(name, total, count)
             self._update_infos.add_total(name, total, count)
         if accepted:
-            self._steps += delivery.batch.steps
+            self._steps += delivery.steps
         else:
-            totals.dropped_steps += delivery.batch.steps
+            totals.dropped_steps += delivery.steps
 
     def count_update(self, metrics: dict[str, float], *, alive: int, restarts: int) -> None:
         assert self._started is not None
@@ -180,9 +181,9 @@ class Meter:
         """The same shares since the last call, or None if no update has ended since."""
         if not self._recent_seconds["learning"]:
             return None
-        shares = _waiting_shares(self._recent_seconds)
+        self.recent_waiting = _waiting_shares(self._recent_seconds)
         self._recent_seconds.clear()
-        return shares
+        return self.recent_waiting
 
     def _add_seconds(self, activity: str, seconds: float) -> None:
         self._recent_seconds[activity] += seconds

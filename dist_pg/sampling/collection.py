@@ -11,21 +11,22 @@ from dist_pg.config import Config
 from dist_pg.envs.playing import play_episode
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError, TrainingError
-from dist_pg.experience.batch import Episode, Snapshot
+from dist_pg.experience.episode import Episode
+from dist_pg.experience.snapshot import Weights
 from dist_pg.policies.numpy_policy import NumpyPolicy
 from dist_pg.spaces import Spaces
 
 
 def collect_episodes(
-    snapshot: Snapshot, task: Task, config: Config, *, episodes: int, seed: int
+    weights: Weights, task: Task, config: Config, *, episodes: int, seed: int
 ) -> Iterator[Episode]:
     """Sampled actions. Where the task has no time limit, `sampling.episode_limit` is one."""
-    if task.kind == "pettingzoo":
+    if task.has_many_agents:
         raise InputError("A dataset holds one agent's episodes, and this run has many agents.")
     if not all(_has_text_keys(space) for space in (task.spaces.observation, task.spaces.action)):
         raise InputError("A Minari dataset takes only text as a Dict's keys.")
     spaces, policy = task.spaces, NumpyPolicy(task.spaces, config.policy)
-    policy.adopt(snapshot)
+    policy.adopt(weights)
     generator = np.random.default_rng([seed, 1])  # not the stream that `reset(seed)` starts
     limit = task.time_limit or config.sampling.episode_limit
     with task.make() as env:

@@ -11,11 +11,14 @@ import numpy as np
 from dist_pg.config import Config
 from dist_pg.config.groups import MAX_ENVS_PER_WORKER
 from dist_pg.envs import answers
-from dist_pg.envs.backends import BACKENDS
+from dist_pg.envs.kind import Backend
+from dist_pg.envs.kinds import KINDS
 from dist_pg.envs.protocol import FIRST_TRAINING_INDEX, CanCutEpisodes, CanResize, Envs, Share, Step
 from dist_pg.envs.task import Task
 from dist_pg.errors import TrainingError
-from dist_pg.experience.batch import Batch, Delivery, Snapshot
+from dist_pg.experience.batch import MAIN_POLICY, Batch
+from dist_pg.experience.delivery import Delivery
+from dist_pg.experience.snapshot import Snapshot
 from dist_pg.policies.numpy_policy import NumpyPolicy
 from dist_pg.process.caller_state import seed_global_generators
 from dist_pg.sampling.recording import Recording
@@ -31,8 +34,16 @@ class Assignment:
 
     config: Config
     task: Task
-    backend: str
+    backend: Backend
     seeds: Seeds
+
+    @classmethod
+    def of(cls, config: Config, task: Task, attempt: int = 0) -> "Assignment":
+        backend = KINDS[task.kind].backend(task, config.sampling.backend)
+        return cls(config, task, backend, Seeds(config.seed, attempt))
+
+    def require_settable(self, attribute: str) -> None:
+        KINDS[self.task.kind].require_settable(self.task, self.backend, attribute)
 
 
 class Sampler:
@@ -56,19 +67,19 @@ class Sampler:
             NumpyPolicy(task.spaces, config.policy),
             config.policy.memory,
         )
-        room = config.sampling.envs_per_worker or MAX_ENVS_PER_WORKER
-        self._env_seeds = seeds.environments(worker, room=room)
+        stride = config.sampling.envs_per_worker or MAX_ENVS_PER_WORKER
+        self._env_seeds = seeds.environments(worker, stride=stride)
         self._spoilage = Spoilage(task.spaces.rows, worker)
         self._idle_since: float | None = None
 
-        # Each of these has one row for each column: an environment, or an agent in one.
+        # Each of these has one row for each lane: an environment, or an agent in one.
         self._observation = task.spaces.rows.zeros(0)
         self._memory = np.zeros((0, self._memory_width), np.float32)
         self._episode_return, self._episode_length = np.zeros(0), np.zeros(0, np.int64)
         self._is_shortened = np.zeros(0, bool)
 
         self._backend, self._threads = (
-            BACKENDS[assignment.backend],
+            assignment.backend.envs,
             config.cluster.threads_per_worker,
         )
         self._attributes = dict(env_attributes or {})
@@ -96,7 +107,7 @@ class Sampler:
         """
         started = time.perf_counter()
         policy, decode = self._policy, self._task.spaces.actions.decode
-        policy.adopt(snapshot)
+        policy.adopt(snapshot.policies[MAIN_POLICY])
         recording = Recording(self._memory, self._episode_length, self._is_shortened)
         episodes: list[tuple[float, int]] = []
         spoiled_before, overtime = self._spoilage.count, 0
@@ -113,17 +124,16 @@ class Sampler:
             with answers.from_a_simulator():
                 step = self._envs.step(decode(action), active)
             step, spoiled = self._spoilage.screen(step)
-            for column in spoiled:
-                recording.drop_episode(column)
-                self._abandon_episode(column)
+            for lane in spoiled:
+                recording.drop_episode(lane)
+                self._abandon_episode(lane)
             recording.add(self._observation, output, action, step)
             episodes += self._advance(step)
             if active is not None:
                 overtime += 1
 
         unfinished = {
-            column: self._observation[column]
-            for column in np.flatnonzero(self._episode_length).tolist()
+            lane: self._observation[lane] for lane in np.flatnonzero(self._episode_length).tolist()
         }
         batch, first_age, first_is_shortened = recording.finish(
             snapshot.version, policy, unfinished
@@ -132,7 +142,7 @@ class Sampler:
         self._idle_since = time.perf_counter()
         spoiled_episodes = self._spoilage.count - spoiled_before
         return Delivery(
-            batch,
+            [batch],
             episodes,
             self._envs.infos.take(),
             busy_seconds=self._idle_since - started,
@@ -208,12 +218,12 @@ class Sampler:
             )
         return self._episode_length > 0
 
-    def _abandon_episode(self, column: int) -> None:
-        self._episode_return[column] = self._episode_length[column] = self._is_shortened[column] = 0
-        if self._spoilage.is_spoiled(column) and isinstance(self._envs, CanCutEpisodes):
-            self._envs.limit_episodes(np.array([column]), np.array([1]))
+    def _abandon_episode(self, lane: int) -> None:
+        self._episode_return[lane] = self._episode_length[lane] = self._is_shortened[lane] = 0
+        if self._spoilage.is_spoiled(lane) and isinstance(self._envs, CanCutEpisodes):
+            self._envs.limit_episodes(np.array([lane]), np.array([1]))
 
-    def _notices(self, batch: Batch, spoiled_episodes: int) -> dict[str, str]:
+    def _notices(self, batch: Batch[np.ndarray], spoiled_episodes: int) -> dict[str, str]:
         notices = {}
         if spoiled_episodes:
             notices["spoiled"] = (
@@ -227,10 +237,9 @@ class Sampler:
         return notices
 
 
-def _forbids_everything(batch: Batch, spaces: Spaces) -> bool:
+def _forbids_everything(batch: Batch[np.ndarray], spaces: Spaces) -> bool:
     if spaces.mask is None:
         return False
-    is_step = np.arange(len(batch.reward))[:, None] < batch.length
-    masks = spaces.rows.reals(batch.observation)[..., spaces.rows.among_reals(spaces.mask)][is_step]
+    masks = spaces.rows.reals(batch.observation)[:, spaces.rows.among_reals(spaces.mask)]
     starts = np.cumsum(spaces.actions.choices) - spaces.actions.choices
     return not np.logical_or.reduceat(masks > 0, starts, axis=1).all()

@@ -24,13 +24,13 @@ class Seeds:
     def global_generators(self, worker: int) -> int:
         return self._draw(3, self.attempt, worker)
 
-    def environments(self, worker: int, *, room: int) -> Iterator[int]:
-        """One for each environment that the worker makes. Each worker has `room` for its own.
+    def environments(self, worker: int, *, stride: int) -> Iterator[int]:
+        """One for each environment that the worker makes. Workers' first ones lie `stride` apart.
 
         They are consecutive from a random start: many environments take only 32 bits of seed, and
         thousands of independent 32-bit draws would collide.
         """
-        start = self._draw(4, self.attempt) + worker * room
+        start = self._draw(4, self.attempt) + worker * stride
         return (seed % 2**32 for seed in itertools.count(start))
 
     def _draw(self, *key: int) -> int:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
-from dist_pg.experience.batch import Delivery, Snapshot
+from dist_pg.experience.delivery import Delivery
+from dist_pg.experience.snapshot import Snapshot
 from dist_pg.sampling.sampler import Assignment, Sampler
 
 

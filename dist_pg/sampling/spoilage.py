@@ -16,7 +16,7 @@ _LONGEST_SPOILED_STEPS = 10_000  # of one episode, in a simulator that cannot be
 class Spoilage:
     def __init__(self, rows: Rows, worker: int) -> None:
         self._rows, self._worker = rows, worker
-        self._spoiled_since: dict[int, int] = {}  # by column, until its episode ends
+        self._spoiled_since: dict[int, int] = {}  # by lane, until its episode ends
         self._bad_starts: set[int] = set()  # Their first observation has not been acted on yet.
         self._clock = self._steps = self._episodes = 0
         self._faults: deque[tuple[int, int]] = deque(maxlen=_FAULTS)  # steps and episodes before
@@ -24,25 +24,25 @@ class Spoilage:
         self.latest = ""
 
     def follow(self, kept: int, first_observations: np.ndarray) -> None:
-        """The columns from `kept` on are new."""
+        """The lanes from `kept` on are new."""
         self._spoiled_since = {at: since for at, since in self._spoiled_since.items() if at < kept}
-        self._bad_starts = {column for column in self._bad_starts if column < kept}
+        self._bad_starts = {lane for lane in self._bad_starts if lane < kept}
         self._bad_starts |= {kept + row for row in self._cleaned(first_observations)}
 
     def screen(self, step: Step) -> tuple[Step, list[int]]:
-        """The step as if spoiled episodes were not there, and the columns that it has spoiled."""
+        """The step as if spoiled episodes were not there, and the lanes that it has spoiled."""
         self._clock += 1
         self._steps += len(step.reward)
         self._episodes += len(step.final_observations)
         faults = self._faults_in(step)
         if not (faults or self._spoiled_since):
             return step, []
-        new = [column for column in faults if column not in self._spoiled_since]
-        for column in new:
-            self._note(column, faults[column])
+        new = [lane for lane in faults if lane not in self._spoiled_since]
+        for lane in new:
+            self._note(lane, faults[lane])
         spoiled = np.isin(np.arange(len(step.reward)), list(self._spoiled_since))
-        for column in step.final_observations:
-            self._spoiled_since.pop(column, None)
+        for lane in step.final_observations:
+            self._spoiled_since.pop(lane, None)
         if self._clock - min(self._spoiled_since.values(), default=np.inf) > _LONGEST_SPOILED_STEPS:
             raise TrainingError(f"{self.latest} That episode does not end; give it a time limit.")
         finals = step.final_observations
@@ -56,25 +56,25 @@ class Spoilage:
         )
         return screened, new
 
-    def is_spoiled(self, column: int) -> bool:
-        return column in self._spoiled_since
+    def is_spoiled(self, lane: int) -> bool:
+        return lane in self._spoiled_since
 
     def _faults_in(self, step: Step) -> dict[int, str]:
-        """What is not finite, by column. Such observations are cleaned for the policy's sake."""
+        """What is not finite, by lane. Such observations are cleaned for the policy's sake."""
 
-        def has_acted(column: int) -> bool:
-            return step.counted is None or bool(step.counted[column])
+        def has_acted(lane: int) -> bool:
+            return step.counted is None or bool(step.counted[lane])
 
-        faults = {column: "observation" for column in self._bad_starts if has_acted(column)}
+        faults = {lane: "observation" for lane in self._bad_starts if has_acted(lane)}
         self._bad_starts = set()
-        for column in self._cleaned(step.observation):
-            if has_acted(column) and column not in step.final_observations:
-                faults[column] = "observation"
+        for lane in self._cleaned(step.observation):
+            if has_acted(lane) and lane not in step.final_observations:
+                faults[lane] = "observation"
             else:
-                self._bad_starts.add(column)
-        for column, final in step.final_observations.items():
+                self._bad_starts.add(lane)
+        for lane, final in step.final_observations.items():
             if not np.isfinite(self._rows.reals(final)).all():
-                faults[column] = "final observation"
+                faults[lane] = "final observation"
         if not (is_finite := np.isfinite(step.reward)).all():
             faults |= dict.fromkeys(np.flatnonzero(~is_finite).tolist(), "reward")
         return faults
@@ -88,8 +88,8 @@ class Spoilage:
         reals[rows] = 0
         return rows.tolist()
 
-    def _note(self, column: int, field: str) -> None:
-        self._spoiled_since[column], self.count = self._clock, self.count + 1
+    def _note(self, lane: int, field: str) -> None:
+        self._spoiled_since[lane], self.count = self._clock, self.count + 1
         self.latest = (
             f"Worker {self._worker}, step {self._clock}: the environment's {field} is not finite."
         )

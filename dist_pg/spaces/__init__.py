@@ -2,14 +2,14 @@
 
 import functools
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from gymnasium.spaces import Dict, Space
 
 from dist_pg.errors import InputError, suggest
 from dist_pg.spaces import as_json
 from dist_pg.spaces.actions import Actions
-from dist_pg.spaces.guesses import OF_FORMAT_1, Guesses
+from dist_pg.spaces.guesses import Guesses
 from dist_pg.spaces.leaves import Leaf, leaves_of
 from dist_pg.spaces.observations import Observations, is_dense
 from dist_pg.spaces.rows import Rows
@@ -29,10 +29,7 @@ class Spaces:
     mask: slice | None = field(init=False, compare=False, repr=False)  # of the features
 
     def __post_init__(self) -> None:
-        leaves = [
-            replace(leaf, images=self.guesses.images)
-            for leaf in leaves_of(self.observation, "observation")
-        ]
+        leaves = self._with_images_marked(leaves_of(self.observation, "observation"))
         if self.critic_only:
             self._check_critic_only(leaves)
         self.observations = Observations(sorted(leaves, key=self._is_critic_only))
@@ -84,8 +81,18 @@ class Spaces:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Spaces":
         observation, action = (as_json.from_json(data[role]) for role in ("observation", "action"))
-        guesses = Guesses(**data["guesses"]) if "guesses" in data else OF_FORMAT_1
-        return cls(observation, action, tuple(data.get("critic_only", ())), guesses)
+        return cls(observation, action, tuple(data["critic_only"]), Guesses(**data["guesses"]))
+
+    def _with_images_marked(self, leaves: list[Leaf]) -> list[Leaf]:
+        alike = [leaf.name for leaf in leaves if leaf.image_axis is not None]
+        named = self.guesses.images
+        images = named if isinstance(named, list) else alike if named == "auto" else []
+        for name in set(images) - set(alike):
+            raise InputError(
+                f"policy.images names {name}, but the parts that can be images are: "
+                f"{', '.join(alike) or 'none'}."
+            )
+        return [replace(leaf, may_be_image=leaf.name in images) for leaf in leaves]
 
     def _is_critic_only(self, leaf: Leaf) -> bool:
         return bool(leaf.path) and leaf.path[0] in self.critic_only
@@ -111,6 +118,14 @@ class Spaces:
                     f"policy.critic_only takes no images, and {leaf.name} is taken for one. "
                     "If it is not, set policy.images: none."
                 )
+
+
+class Outline(NamedTuple):
+    """All that a run's choices depend on, of its task."""
+
+    spaces: Spaces
+    agents: int = 1
+    longest_episode: int | None = None
 
 
 def brief(space: Space) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Images = Literal["auto", "bounded", "none"]
+Images = Literal["auto", "none"] | list[str]
 # An action's range up to this wide is never doubted.
 SURELY_REAL_RANGE = 1e4
 # No real range is wider than this, so such bounds are a way to write infinity.
@@ -19,7 +19,3 @@ class Guesses:
     @property
     def widest_real_range(self) -> float:
         return min(self.widest_action_range, WIDEST_RANGE)
-
-
-# For a checkpoint that names none.
-OF_FORMAT_1 = Guesses(widest_action_range=1e6, images="bounded")

@@ -9,7 +9,6 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from dist_pg.errors import InputError
-from dist_pg.spaces.guesses import Images
 
 _MIN_IMAGE_SIDE = 16
 
@@ -19,7 +18,7 @@ class Leaf:
     role: str  # "observation" or "action"
     path: tuple[Any, ...]
     space: Space
-    images: Images = "auto"
+    may_be_image: bool = True
 
     @property
     def name(self) -> str:
@@ -47,9 +46,7 @@ class Leaf:
     def image_axis(self) -> int | None:
         """For an image, the axis of its height. The next is its width, and the rest channels."""
         space, shape = self.space, self.shape
-        if self.images == "none" or not isinstance(space, Box) or len(shape) < 2:
-            return None
-        if self.images == "bounded" and not space.is_bounded():
+        if not self.may_be_image or not isinstance(space, Box) or len(shape) < 2:
             return None
         axis = max(range(len(shape) - 1), key=lambda at: min(shape[at : at + 2]))
         is_table = len(shape) == 2 and space.dtype != np.uint8

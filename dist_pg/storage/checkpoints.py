@@ -11,11 +11,13 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from dist_pg.config import Config, validate
+from dist_pg.config import Config, restored
 from dist_pg.errors import InputError
-from dist_pg.experience.batch import Snapshot
+from dist_pg.experience.batch import MAIN_POLICY
+from dist_pg.experience.snapshot import Weights
 from dist_pg.learning.interface import LearnerState
-from dist_pg.policies.networks import Agent
+from dist_pg.migration import stored_checkpoint
+from dist_pg.policies.networks import ActorCritic
 from dist_pg.policies.player import Player
 from dist_pg.progress.meter import Totals
 from dist_pg.spaces import Spaces
@@ -23,7 +25,7 @@ from dist_pg.storage import plain_data
 from dist_pg.storage.files import write_atomically
 from dist_pg.storage.run_folder import RunFolder
 
-FORMAT = 2
+FORMAT = 3
 
 log = logging.getLogger(__name__)
 
@@ -49,28 +51,29 @@ class Checkpoint:
     state: LearnerState
     totals: Totals
     callback_data: CallbackData = field(default_factory=CallbackData)
+    migration_notice: str | None = None  # on the settings that it had and that are gone
 
     @property
     def config_before_callbacks(self) -> Config:
         return self.config.changed(**self.callback_data.settings_before)
 
-    def agent(self) -> Agent:
-        agent = Agent(self.spaces, self.config.policy, seed=0)
-        agent.load_state_dict(self.state.part("agent"))
-        return agent
+    def networks(self, policy: str = MAIN_POLICY) -> ActorCritic:
+        networks = ActorCritic(self.spaces, self.config.policy, seed=0)
+        networks.load_state_dict(self.state.part("networks", policy))
+        return networks
 
-    def snapshot(self) -> Snapshot:
-        weights = self.state.part("agent.actor").items()
-        return Snapshot(self.state.version, {name: value.numpy() for name, value in weights})
+    def actor_weights(self, policy: str = MAIN_POLICY) -> Weights:
+        tensors = self.state.part("networks.actor", policy)
+        return {name: tensor.numpy() for name, tensor in tensors.items()}
 
     def player(self) -> Player:
-        return Player(self.snapshot(), self.spaces, self.config.policy)
+        return Player(self.actor_weights(), self.spaces, self.config.policy)
 
 
 def write(checkpoint: Checkpoint, path: Path) -> None:
     state = json.dumps(
         {
-            "config": checkpoint.config.model_dump(),
+            "config": checkpoint.config.stored(),
             "spaces": checkpoint.spaces.to_json(),
             "env_steps": checkpoint.state.env_steps,
             "version": checkpoint.state.version,
@@ -144,13 +147,16 @@ def _read(path: Path) -> Checkpoint:
         raise InputError(f"{path} was written by a newer dist_pg; upgrade dist_pg.")
     if digest != _digest(text, tensors):
         raise _Damaged
-    state = json.loads(text)
+    state, notice = json.loads(text), None
+    if written_format < FORMAT:
+        state, tensors, notice = stored_checkpoint.upgraded(state, tensors)
     return Checkpoint(
-        config=validate(state["config"]),
+        config=restored(state["config"]),
         spaces=Spaces.from_json(state["spaces"]),
         state=LearnerState(state["env_steps"], state["version"], tensors),
         totals=Totals(**state["totals"]),
-        callback_data=CallbackData(**state.get("callback_data", {})),  # Format 1 has none.
+        callback_data=CallbackData(**state["callback_data"]),
+        migration_notice=notice,
     )
 
 

@@ -23,7 +23,7 @@ import numpy as np
 
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError
-from dist_pg.experience.batch import Episode
+from dist_pg.experience.episode import Episode
 from dist_pg.process.extras import require_extra
 from dist_pg.spaces import Spaces
 from dist_pg.spaces.leaves import stack, unstack

@@ -12,7 +12,7 @@ import safetensors.torch
 from dist_pg.config import PolicyConfig
 from dist_pg.errors import InputError
 from dist_pg.policies.loaded_policy import Policy
-from dist_pg.policies.networks import Agent
+from dist_pg.policies.networks import ActorCritic
 from dist_pg.spaces import Spaces
 
 MAX_DEPTH = 32
@@ -61,13 +61,13 @@ def decode(encoded: Any) -> Any:
 
 
 def _encode_policy(policy: Policy) -> dict[str, Any]:
-    agent, spaces = policy._agent, policy._spaces
-    weights = base64.b64encode(safetensors.torch.save(agent.state_dict())).decode()
-    return {"policy": agent.config.model_dump(), "spaces": spaces.to_json(), "weights": weights}
+    networks, spaces = policy._networks, policy._spaces
+    weights = base64.b64encode(safetensors.torch.save(networks.state_dict())).decode()
+    return {"policy": networks.config.model_dump(), "spaces": spaces.to_json(), "weights": weights}
 
 
 def _decode_policy(encoded: dict[str, Any]) -> Policy:
     spaces = Spaces.from_json(encoded["spaces"])
-    agent = Agent(spaces, PolicyConfig(**encoded["policy"]), seed=0)
-    agent.load_state_dict(safetensors.torch.load(base64.b64decode(encoded["weights"])))
-    return Policy(agent, spaces)
+    networks = ActorCritic(spaces, PolicyConfig(**encoded["policy"]), seed=0)
+    networks.load_state_dict(safetensors.torch.load(base64.b64decode(encoded["weights"])))
+    return Policy(networks, spaces)

@@ -13,7 +13,8 @@ from typing import Any, Literal, get_args
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
-from dist_pg.config import Config, yaml_text
+from dist_pg.config import Config
+from dist_pg.config.reference import config_file_text
 from dist_pg.errors import InputError
 from dist_pg.storage import locations
 from dist_pg.storage.files import moved, write_atomically
@@ -153,7 +154,7 @@ class RunFolder:
         return text.splitlines()[0].strip()  # Of two written at once, one's end may be left over.
 
     def write_config(self, config: Config) -> None:
-        write_atomically(self.config_file, yaml_text.dump(config.resolved()))
+        write_atomically(self.config_file, config_file_text(config))
 
     def video_file(self, step: int) -> Path:
         return self.artifacts / "videos" / f"step-{step:012d}.mp4"

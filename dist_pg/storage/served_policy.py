@@ -17,7 +17,7 @@ class ServedPolicy:
 
     def __init__(self, file: Path) -> None:
         checkpoint = checkpoints.read_file(file)
-        self._policy = ExportedPolicy(checkpoint.agent().actor, checkpoint.spaces)
+        self._policy = ExportedPolicy(checkpoint.networks().actor, checkpoint.spaces)
 
     @torch.no_grad()
     def predict(self, model_input: Any, params: Any = None) -> Any:

@@ -5,7 +5,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from dist_pg.config import Config, restored
 from dist_pg.errors import InputError
+from dist_pg.migration import stored_settings
 from dist_pg.storage.files import write_atomically
 
 
@@ -16,8 +18,13 @@ class Plan(BaseModel, ser_json_inf_nan="constants"):
     tracking_uri: str
     module_folders: list[str]
     run_id: str | None  # the parent in MLflow
-    trials: list[dict[str, Any]]  # whole configs
+    trials: list[dict[str, Any]]  # each as `Config.stored` gives it, in its own version
     run_dir: str | None = None  # where the folder was when this was written
+
+    def config_of(self, index: int) -> tuple[Config, str | None]:
+        """And a sentence on the settings that it had and that are gone."""
+        settings, notice = stored_settings.upgraded(self.trials[index])
+        return restored(settings), notice
 
 
 class SweepFolder:

@@ -21,9 +21,9 @@ from torch import Tensor
 
 from dist_pg.config import validate
 from dist_pg.estimators import coefficients
-from dist_pg.experience.batch import Batch
+from dist_pg.experience.batch import MAIN_POLICY, Batch, from_lanes
 from dist_pg.learning.learner import Learner
-from dist_pg.policies.networks import Agent
+from dist_pg.policies.networks import ActorCritic
 from dist_pg.spaces import Spaces
 from dist_pg.studies.tables import Row
 
@@ -125,29 +125,29 @@ def learned_return(settings: Mapping[str, object], lag: int, seed: int) -> float
     fixed |= {"lr": 0.05, "learner.critic_lr": 0.05, "learner.window": 1, "learner.target_kl": None}
     fixed |= {"learner.passes": 2, "learner.critic_passes": 1, "learner.optimizer": "adam"}
     config = validate({"env": "fork"}).changed(**fixed, **settings)
-    agent = Agent(SPACES, config.policy, seed)
-    agent.actor.normalizer.pin(slice(None), shift=0, scale=1)
-    weight, _ = agent.actor.mlp.layers[0]
+    networks = ActorCritic(SPACES, config.policy, seed)
+    networks.actor.normalizer.pin(slice(None), shift=0, scale=1)
+    weight, _ = networks.actor.mlp.layers[0]
     weight.data[:] = torch.tensor(np.log([START, 1 - START]).T)
-    learner = Learner(agent, config, torch.device("cpu"), seed)
+    learner = Learner({MAIN_POLICY: networks}, config, torch.device("cpu"), seed)
 
     generator, policies = np.random.default_rng(seed), deque[np.ndarray](maxlen=lag + 1)
     for _ in range(UPDATES):
-        policies.append(_chances(agent))
+        policies.append(_chances(networks))
         learner.update([_sample(policies[0], learner.version, generator)])
-    return expected_return(_chances(agent))
+    return expected_return(_chances(networks))
 
 
 @torch.no_grad()
-def _chances(agent: Agent) -> np.ndarray:
-    return agent.actor.output(torch.eye(2)).softmax(1)[:, 0].double().numpy()
+def _chances(networks: ActorCritic) -> np.ndarray:
+    return networks.actor.output(torch.eye(2)).softmax(1)[:, 0].double().numpy()
 
 
-def _sample(chances: np.ndarray, version: int, generator: np.random.Generator) -> Batch:
+def _sample(chances: np.ndarray, version: int, generator: np.random.Generator) -> Batch[np.ndarray]:
     count = EPISODES_PER_UPDATE
     action = (generator.random((2, count)) >= chances[:, None]).astype(int)
     chance = np.where(action, 1 - chances[:, None], chances[:, None])
-    return Batch(
+    return from_lanes(
         version=version,
         observation=np.eye(2, dtype=np.float32)[:, None].repeat(count, 1),
         action=action[..., None].astype(np.float32),
@@ -156,6 +156,6 @@ def _sample(chances: np.ndarray, version: int, generator: np.random.Generator) -
         terminated=np.array([[False], [True]]).repeat(count, 1),
         truncated=np.zeros((2, count), bool),
         final_observation=np.zeros((count, 2), np.float32),
-        length=np.full(count, 2),
-        memory=np.zeros((count, 0), np.float32),
+        counted=np.ones((2, count), bool),
+        first_memory=np.zeros((count, 0), np.float32),
     )

@@ -61,7 +61,7 @@ def _signature(checkpoint: Checkpoint) -> Any:
         ]
         return Schema([*specs])
 
-    policy = ExportedPolicy(checkpoint.agent().actor, checkpoint.spaces)
+    policy = ExportedPolicy(checkpoint.networks().actor, checkpoint.spaces)
     inputs = policy.zeros(1)
     with torch.no_grad():
         outputs = policy(*inputs)

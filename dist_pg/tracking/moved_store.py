@@ -1,8 +1,10 @@
 """A SQLite store that has been moved, with its artifacts beside it.
 
-MLflow keeps absolute paths and has no call to change them, so this is done in its tables.
+MLflow keeps absolute paths and has no call to change them, so this is done in its tables. They are
+no public interface, and where they have changed, the store is left as it is.
 """
 
+import logging
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -14,8 +16,17 @@ from dist_pg.tracking.mlflow_run import RUN_DIR_TAG
 
 ARTIFACTS = "mlflow-artifacts"
 
+log = logging.getLogger(__name__)
+
 
 def follow(database: Path) -> None:
+    try:
+        _follow(database)
+    except sqlite3.Error as error:  # The transaction has been rolled back.
+        log.warning("If %s has been moved, its paths stay as they were: %s", database, error)
+
+
+def _follow(database: Path) -> None:
     """Only what is found beside the database counts as moved: the artifacts may have stayed."""
     here = database.with_name(ARTIFACTS)
     with closing(sqlite3.connect(database, timeout=30)) as tables, tables:

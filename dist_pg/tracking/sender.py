@@ -14,15 +14,11 @@ class Sender:
         self.is_failing = self.is_done = False
         self._send, self._on_failure = send, on_failure
         self._pause, self._is_stopped = _SEND_SECONDS, False
-        self._delay, self._may_begin = 0.0, threading.Event()
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"mlflow-{name}", daemon=True)
 
-    def start(self, delay: float) -> None:
-        if not delay:
-            self._may_begin.set()
+    def start(self) -> None:
         if self._thread.ident is None:
-            self._delay = delay
             self._thread.start()
 
     def wake(self) -> None:
@@ -37,7 +33,6 @@ class Sender:
         self.wake()
 
     def _run(self) -> None:
-        self._may_begin.wait(self._delay)
         while not (self.is_done or self._is_stopped):
             self._wake.clear()
             error = self._try()

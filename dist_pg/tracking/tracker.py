@@ -87,11 +87,10 @@ class Tracker:
     def is_shared(self) -> bool:
         return store.is_shared(self._uri)
 
-    def start(self, delay: float = 0) -> None:
-        """A later call with no delay cuts this one's short."""
+    def start(self) -> None:
         if self._uri != store.NONE:
             for sender in self._senders:
-                sender.start(delay)
+                sender.start()
 
     def set_tag(self, name: str, value: str) -> None:
         self._unsent_tags.append((name, value))
@@ -257,7 +256,7 @@ class Tracker:
         client = run.client
         curves.take_over(run, self._link)
         # Params cannot change, so they hold the first attempt's settings and tags the latest.
-        first, settings = run.run.data.params, _flat(self._config.resolved())
+        first, settings = run.run.data.params, _flat(self._config.model_dump())
         params = [] if first else [Param(name, text) for name, text in settings.items()]
         changed = {
             f"resumed_with.{name}": text

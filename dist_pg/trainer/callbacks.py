@@ -6,18 +6,19 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat
 
-from dist_pg.config import Config, changes
+from dist_pg.config import Config
 from dist_pg.config.groups import MLFLOW_NAME
-from dist_pg.envs import backends
+from dist_pg.config.settings import names_in
 from dist_pg.errors import InputError, LearnerLost, in_user_code
 from dist_pg.policies.loaded_policy import Policy
-from dist_pg.policies.networks import Agent
+from dist_pg.policies.networks import ActorCritic
 from dist_pg.process import user_code
-from dist_pg.progress.meter import Meter
-from dist_pg.sampling.sampler import Assignment
+from dist_pg.progress.meter import RECENT_EPISODES
 from dist_pg.storage import plain_data
 from dist_pg.storage.checkpoints import CallbackData
-from dist_pg.trainer.live_control import LiveControl
+from dist_pg.storage.run_folder import RunFolder
+from dist_pg.trainer.run_state import RunState
+from dist_pg.trainer.steering import Steering
 
 _MAX_NAME_LENGTH = 250  # MLflow's
 # Names of dist_pg's that `Run.metrics` lacks: two columns of each row, and metrics that come late.
@@ -35,11 +36,9 @@ class Run:
     state: dict[Any, Any]
     """Plain data of your own. It is saved with each checkpoint, and comes back on `resume`."""
 
-    def __init__(
-        self, assignment: Assignment, control: LiveControl, meter: Meter, saved: CallbackData
-    ) -> None:
+    def __init__(self, live: RunState, steering: Steering, saved: CallbackData) -> None:
         self.state = plain_data.decode(saved.state)
-        self._assignment, self._control, self._meter = assignment, control, meter
+        self._live, self._steering = live, steering
         self._env_attributes = dict(saved.env_attributes)
         self._settings_before = dict(saved.settings_before)
         self._unwritten_metrics: dict[str, float] = {}
@@ -49,22 +48,22 @@ class Run:
     @property
     def env_steps(self) -> int:
         """The environment steps trained on so far, over all the run's attempts."""
-        return self._control.learner.env_steps
+        return self._live.learner.env_steps
 
     @property
     def updates(self) -> int:
-        return self._control.learner.version
+        return self._live.learner.version
 
     @property
     def metrics(self) -> dict[str, float]:
         """The latest value of each metric, under its name in MLflow."""
-        return self._meter.current()
+        return self._live.meter.current()
 
     def log(self, metrics: Mapping[str, SupportsFloat]) -> None:
         """Add metrics of your own at this step. A NaN or an infinity leaves a gap."""
         numbers = {self._checked(name): _number(name, value) for name, value in metrics.items()}
         self._own_metrics.update(numbers)
-        self._meter.latest |= numbers
+        self._live.meter.latest |= numbers
         self._unwritten_metrics |= {
             name: value for name, value in numbers.items() if math.isfinite(value)
         }
@@ -72,27 +71,29 @@ class Run:
     def set_env(self, **attributes: Any) -> None:
         """Set attributes of every training environment, on today's workers and on later ones."""
         for name in attributes:
-            backends.require_settable(self._assignment.task, self._assignment.backend, name)
+            self._live.assignment.require_settable(name)
         encoded = {name: plain_data.encode(value, name) for name, value in attributes.items()}
         # As they will read back, so that a resumed run's environments get the very same.
-        self._control.set_env(decoded_attributes(encoded))
+        assert self._live.source
+        self._live.source.set_env(decoded_attributes(encoded))
         self._env_attributes |= encoded
 
     def set(self, **settings: Any) -> None:
         """Change settings from the next update on, given as for `dist_pg.train`."""
-        before = self._control.config.by_name()
-        self._control.change(settings)
-        for name in changes.named_in(changes.as_given(settings)):
-            self._settings_before.setdefault(name, before[name])
+        before, given = self._live.config.by_name(), names_in(settings)
+        self._steering.change(settings)
+        for name, value in self._live.config.by_name().items():
+            if value != before[name] or name in given:
+                self._settings_before.setdefault(name, before[name])
 
     def policy(self) -> Policy:
         """A copy of today's policy, as `dist_pg.load` would give it."""
-        spaces, state = self._assignment.task.spaces, self._control.learner.state()
+        spaces, state = self._live.assignment.task.spaces, self._live.learner.state()
         if state is None:
             raise LearnerLost("It gave no policy to a callback.")
-        agent = Agent(spaces, self._control.config.policy, seed=0)
-        agent.load_state_dict(state.part("agent"))
-        return Policy(agent, spaces)
+        networks = ActorCritic(spaces, self._live.config.policy, seed=0)
+        networks.load_state_dict(state.part("networks"))
+        return Policy(networks, spaces)
 
     def stop(self) -> None:
         """End the run as FINISHED, once this update's callbacks have all been called."""
@@ -117,22 +118,29 @@ Callback = Callable[[Run], object]
 class Callbacks:
     """The trainer's side of a `Run`."""
 
-    def __init__(self, functions: list[Callback], run: Run, saved: CallbackData) -> None:
-        self._functions, self._run = functions, run
-        self.saved = saved
+    def __init__(
+        self, functions: list[Callback], live: RunState, steering: Steering, saved: CallbackData
+    ) -> None:
+        self._functions, self._live, self._run = functions, live, Run(live, steering, saved)
+        self.saved, self._is_first_call = saved, True
 
     @property
     def has_stopped(self) -> bool:
         return self._run._is_stopped
 
-    def call(self) -> None:
-        for function in self._functions:
-            with in_user_code():
-                function(self._run)
-
-    def take_metrics(self) -> dict[str, float]:
-        metrics, self._run._unwritten_metrics = self._run._unwritten_metrics, {}
-        return metrics
+    def call(self, folder: RunFolder) -> None:
+        """`stop_at_return` is the last of them. What they log goes into `folder`."""
+        try:
+            for function in self._functions:
+                with in_user_code():
+                    function(self._run)
+        finally:
+            metrics, self._run._unwritten_metrics = self._run._unwritten_metrics, {}
+            folder.append_metrics(self._run.env_steps, metrics)
+        if self._is_first_call:  # A `run.state` that cannot be saved is refused at once.
+            self._is_first_call = False
+            self.prepare_saving()
+        self._stop_at_return()
 
     def prepare_saving(self) -> None:
         """Bring `saved` up to date. If `run.state` is refused, the last one stays in it."""
@@ -142,6 +150,15 @@ class Callbacks:
         finally:
             attributes, settings = dict(run._env_attributes), dict(run._settings_before)
             self.saved = CallbackData(state, attributes, settings, run._is_stopped)
+
+    def _stop_at_return(self) -> None:
+        config, totals = self._live.config, self._live.meter.totals
+        goal, reached = config.stop_at_return, totals.return_mean
+        # The first episodes to end are the shortest, so their mean may be far off.
+        has_enough = len(totals.returns) >= min(RECENT_EPISODES, config.parallel_envs)
+        if goal is not None and reached is not None and reached >= goal and has_enough:
+            log.info("The return is %.5g, which meets stop_at_return.", reached)
+            self._run.stop()
 
 
 def load_callbacks(config: Config) -> list[Callback]:

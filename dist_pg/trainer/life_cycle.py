@@ -1,6 +1,7 @@
 """How every run begins and ends, whether it trains or imitates: its files, its status, MLflow."""
 
 import logging
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -68,6 +69,17 @@ class LifeCycle:
             self.conclude(None)
             if not self._flush() and self._lives_only_in_mlflow:
                 raise TrainingError("The run is done, but MLflow has not taken all of it.")
+
+    def require_lasting_store(self, while_waiting: Callable[[], None]) -> None:
+        """A job's folder is temporary, so it does not train with nowhere to put its results."""
+        if locations.in_job() and not self.tracker.is_shared:
+            log.warning("With no MLflow server, this job's results stay on this node alone.")
+        deadline = time.monotonic() + self._config.run.flush_timeout
+        while store.is_required() and not self.tracker.has_synced:
+            if self.tracker.failure and time.monotonic() > deadline:
+                raise InputError(f"The cluster cannot use MLflow: {self.tracker.failure}")
+            while_waiting()
+            time.sleep(0.1)
 
     def conclude(
         self, error: BaseException | None, last_files: Callable[[], None] | None = None

@@ -3,7 +3,10 @@
 from collections import deque
 from collections.abc import Callable
 
-from dist_pg.experience.batch import Batch, Snapshot
+import numpy as np
+
+from dist_pg.experience.batch import Batch
+from dist_pg.experience.snapshot import Snapshot
 from dist_pg.learning.interface import BaseLearner
 from dist_pg.process import interrupts
 from dist_pg.progress.meter import Meter
@@ -23,21 +26,21 @@ def train(
     while not is_done():
         meter.follow(learner.config)
         snapshots.append(learner.snapshot())
-        batches: list[Batch] = []
+        batches: list[Batch[np.ndarray]] = []
         missing = learner.config.fresh_steps
 
         with meter.timing("waiting"):
             for delivery in source.deliveries(snapshots[0]):
-                accepted = learner.accepts(delivery.batch)
+                accepted = learner.accepts(delivery.version)
                 meter.count_delivery(delivery, accepted=accepted)
                 if accepted:
-                    batches.append(delivery.batch)
-                    missing -= delivery.batch.steps
+                    batches += delivery.batches
+                    missing -= delivery.steps
                 if missing <= 0:
                     break
 
         # A resize may have lowered max_lag while they were gathered.
-        batches = [batch for batch in batches if learner.accepts(batch)]
+        batches = [batch for batch in batches if learner.accepts(batch.version)]
         if not batches:
             continue
 

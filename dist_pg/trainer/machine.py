@@ -9,11 +9,13 @@ import psutil
 import torch
 from threadpoolctl import threadpool_limits
 
+from dist_pg.version import __version__
+
 
 def versions() -> dict[str, str]:
     """As MLflow tags. Physics changes between releases of MuJoCo, so results can too."""
-    tags = {"version.python": platform.python_version()}
-    for package in ("dist_pg", "gymnasium", "mlflow", "mujoco", "numpy", "ray", "torch"):
+    tags = {"version.python": platform.python_version(), "version.dist_pg": __version__}
+    for package in ("gymnasium", "mlflow", "mujoco", "numpy", "ray", "torch"):
         for found in importlib.metadata.distributions(name=package):
             tags.setdefault(f"version.{package}", found.version)
     return tags

@@ -6,6 +6,8 @@ import os
 import psutil
 
 from dist_pg.config import Config
+from dist_pg.envs.task import Task
+from dist_pg.planning.fit import replay_bytes
 
 # Beyond this share of busy time, a slow update would soon make the workers wait.
 TARGET_BUSY_SHARE = 0.6
@@ -19,7 +21,7 @@ MIN_IDLE_CORES = 0.3
 def next_factor(
     factor: float, *, most: float, busy_share: float, ess: float, kl: float, idle_cores: float
 ) -> float:
-    """How many times the set passes to use from now on."""
+    """How many times the chosen epochs to use from now on."""
     change = min(TARGET_BUSY_SHARE / max(busy_share, 1e-3), 2)
     if ess < MIN_ESS or kl > MAX_KL_TO_BEHAVIOR or idle_cores < MIN_IDLE_CORES / 2:
         change = min(change, 0.75)
@@ -31,23 +33,26 @@ def next_factor(
 def with_reuse(config: Config, factor: float) -> Config:
     """A longer window alone would hold the policy near older ones, so its bound widens too.
 
-    The std keeps its pace. It falls with nearly every step, and would be gone too soon.
+    The std keeps its pace. It falls with nearly every step, and would be gone too soon. What the
+    user has given stays as it is.
     """
     settings, reach = config.learner, math.sqrt(factor)
-    return config.changed(
-        learner={
-            "window": round(settings.window * reach),
-            "behavior_bound": settings.behavior_bound**reach,
-            "passes": settings.passes * factor,
-            "critic_passes": settings.critic_passes * factor,
-            "std_lr_factor": settings.std_lr_factor / factor,
-        }
-    )
+    values = {
+        "learner.window": round(settings.window * reach),
+        "learner.behavior_bound": settings.behavior_bound**reach,
+        "learner.passes": settings.passes * factor,
+        "learner.critic_passes": settings.critic_passes * factor,
+        "learner.std_lr_factor": settings.std_lr_factor / factor,
+    }
+    return config.choosing(values)
 
 
-def most_that_fits(config: Config, replay_bytes: int) -> float:
-    """The replay grows with the factor's square root."""
-    return (config.learner.max_replay_bytes / replay_bytes) ** 2
+def most(config: Config, task: Task) -> float:
+    """The largest factor. The replay grows with its square root, and must fit."""
+    if "learner.passes" not in config.on_auto:
+        return 1.0
+    fitting = (config.learner.max_replay_bytes / replay_bytes(config, task)) ** 2
+    return min(config.learner.max_reuse, fitting)
 
 
 class IdleCores:

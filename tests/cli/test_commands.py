@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from dist_pg import config, presets
+from dist_pg import config
 from dist_pg.config import yaml_text
 from dist_pg.distributed import connection
 from tests.support import SMALL, flags, toy, train
@@ -146,7 +146,7 @@ def test_a_run_refuses_an_environment_whose_spaces_have_changed(command, monkeyp
 def test_too_many_workers_for_the_fresh_steps_are_told_the_setting(caplog):
     from dist_pg.progress import advice
 
-    advice.before_training(config.validate({"env": "X", "workers": 2}))
+    advice.about_workers(config.validate({"env": "X", "workers": 2}))
     assert not caplog.text
-    advice.before_training(presets.resolve("X", {"workers": 64, "sampling.fresh_steps": 256}))
+    advice.about_workers(targets.without_task("X", {"workers": 64, "sampling.fresh_steps": 256}))
     assert "Raise sampling.fresh_steps" in caplog.text

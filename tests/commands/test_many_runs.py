@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from dist_pg import config, presets
+from dist_pg import config
 from dist_pg.distributed import tuning
 from dist_pg.distributed.connection import connect
 from dist_pg.evaluation import comparison, labels
@@ -95,7 +95,7 @@ def test_a_sweep_makes_child_runs_resumes_what_failed_and_is_compared(command, m
 
 
 def labels_of(*runs):
-    return labels.labels([presets.resolve(env, settings) for env, settings in runs])
+    return labels.labels([targets.without_task(env, settings) for env, settings in runs])
 
 
 def test_a_label_leaves_out_what_a_preset_brought():

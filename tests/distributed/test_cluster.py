@@ -15,7 +15,7 @@ from ray.cluster_utils import Cluster
 from ray.job_submission import JobSubmissionClient
 
 import dist_pg
-from dist_pg.distributed.embedded import sealed
+from dist_pg.distributed.embedded import sealing_variables
 from dist_pg.distributed.jobs import Jobs
 from dist_pg.distributed.learners import LearnerGroup
 from dist_pg.process.variables import environment
@@ -32,7 +32,10 @@ SLEEPY = {"env_kwargs.seconds": 0.01, "workers": 8, "steps": "1G"}
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    with sealed(tmp_path_factory.mktemp("home")), environment({"PATH": path}):
+    with (
+        environment(sealing_variables(tmp_path_factory.mktemp("home"))),
+        environment({"PATH": path}),
+    ):
         made = Cluster()
         ports = {"dashboard_port": free_port(), "dashboard_agent_listen_port": free_port()}
         made.add_node(num_cpus=0, include_dashboard=True, **ports)

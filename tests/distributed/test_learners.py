@@ -28,11 +28,11 @@ def test_two_learners_give_the_same_update_as_one():
             start = alone.state()
             group.start(start, lambda: None)
             for _ in range(3):
-                batch = sampler.sample(alone.snapshot(), 16).batch
+                batch = sampler.sample(alone.snapshot(), 16).batches[0]
                 assert group.update([batch]) == pytest.approx(alone.update([batch]), abs=1e-4)
             states = (dataclasses.asdict(learner.state()) for learner in (group, alone))
             torch.testing.assert_close(*states, rtol=1e-6, atol=1e-5)
-            name = "agent.actor.mlp.weight.0"
+            name = "main/networks.actor.mlp.weight.0"
             assert (alone.state().tensors[name] - start.tensors[name]).abs().max() > 1e-3
 
 

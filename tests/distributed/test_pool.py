@@ -22,7 +22,7 @@ from dist_pg.commands.stop import stop
 from dist_pg.distributed import messages, pool
 from dist_pg.distributed.connection import Connection
 from dist_pg.distributed.pool import WorkerPool
-from dist_pg.experience.batch import Delivery
+from dist_pg.experience.delivery import Delivery
 from dist_pg.learning.learner import Learner
 from dist_pg.trainer import live_control
 from tests.support import SMALL, assignment, has_trained, metrics, newest, parts, train, wait_until
@@ -75,7 +75,7 @@ def test_no_random_stream_occurs_twice_though_a_worker_is_replaced(connection, t
             batches = []
             while not (workers.restarts and workers.alive == 3):
                 batches.append(next(deliveries).batch)
-            batches += [delivery.batch for delivery in itertools.islice(deliveries, 30)]
+            batches += [delivery.batches[0] for delivery in itertools.islice(deliveries, 30)]
         for batch in batches:
             streams += [row.tobytes() for row in batch.observation.reshape(16, -1).T]
     assert len(set(streams)) == len(streams)
@@ -292,7 +292,10 @@ def test_workers_share_the_environments_out_again_and_those_with_room_take_the_r
     def shares_become(expected):
         shares.clear()
         for delivery in itertools.islice(workers.deliveries(snapshot), 100_000):
-            process_id, envs = delivery.batch.observation[0, 0, 0], len(delivery.batch.length)
+            process_id, envs = (
+                delivery.batches[0].observation[0, 0, 0],
+                len(delivery.batches[0].length),
+            )
             shares[process_id] = envs
             if sorted(shares.values()) == expected:
                 return True

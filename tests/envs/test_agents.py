@@ -5,10 +5,9 @@ import pytest
 from gymnasium.spaces import Discrete
 
 import dist_pg
-from dist_pg.learning.steps import Steps
 from dist_pg.progress.life_table import LifeTable
 from tests.simulators import Relay
-from tests.support import CPU, metrics, newest, parts, train
+from tests.support import learn, metrics, newest, on_cpu, parts
 
 RELAY, SPREAD = "tests.simulators:Relay", "mpe2.simple_spread_v4:parallel_env"
 # Each agent's number, and the times at which it acts.
@@ -22,7 +21,7 @@ def test_only_steps_of_agents_that_are_present_are_trained_on(whole_episodes):
     seen, episodes = set(), []
     for fragment in (1, 3, 2, 1, 1, 25):
         delivery = sampler.sample(learner.snapshot(), fragment)
-        steps, episodes = Steps.from_batch(delivery.batch, CPU), episodes + delivery.episodes
+        steps, episodes = on_cpu(delivery.batches[0]), episodes + delivery.episodes
         time, number = steps.observation.T
         seen |= set(map(tuple, steps.observation.tolist()))
         assert (steps.reward == number).all()
@@ -33,7 +32,7 @@ def test_only_steps_of_agents_that_are_present_are_trained_on(whole_episodes):
 
 
 def test_returns_are_reported_for_each_agent_and_for_the_team(command):
-    result = train(RELAY, steps=640, **{"evaluation.episodes": 2})
+    result = learn(RELAY, steps=640, **{"evaluation.episodes": 2})
     logged = {name: value for row in metrics(result.run_dir) for name, value in row.items()}
     by_agent = {"early": 2, "steady": 10, "late": 9}
     assert {agent: logged[f"agent_return/{agent}"] for agent in by_agent} == by_agent
@@ -54,15 +53,15 @@ def test_the_life_table_leaves_out_the_padding_of_absent_agents():
 
 def test_the_state_feeds_the_critic_and_the_actor_needs_none():
     learner, sampler = parts(RELAY, policy={"critic_only": "state"})
-    steps = Steps.from_batch(sampler.sample(learner.snapshot(), 20).batch, CPU)
+    steps = on_cpu(sampler.sample(learner.snapshot(), 20).batches[0])
     for rows in (steps.observation, steps.final_observation):
         assert (rows[:, 2] == 10 * rows[:, 0]).all()
-    policy = dist_pg.load(train(RELAY, steps=64, policy={"critic_only": ["state"], "memory": 3}))
+    policy = dist_pg.load(learn(RELAY, steps=64, policy={"critic_only": ["state"], "memory": 3}))
     assert policy.act(np.float32([0, 1])) in (0, 1)
 
 
 def test_set_env_reaches_the_environment_behind_pettingzoos_wrappers():
-    result = train(
+    result = learn(
         RELAY,
         wrappers=["pettingzoo.utils.wrappers:BaseParallelWrapper"],
         steps=640,
@@ -86,7 +85,7 @@ class Choosy(Relay):
 
 
 def test_masks_in_the_infos_are_obeyed():
-    assert dist_pg.evaluate(train(Choosy, action_mask="info", steps=256)).return_mean == 7
+    assert dist_pg.evaluate(learn(Choosy, action_mask="info", steps=256)).return_mean == 7
 
 
 class Unequal(Relay):
@@ -106,19 +105,19 @@ class Unequal(Relay):
 )
 def test_what_one_policy_cannot_play_is_refused_with_the_wrapper(target, settings, message):
     with pytest.raises(dist_pg.InputError, match=message):
-        train(target, steps=64, **settings)
+        learn(target, steps=64, **settings)
 
 
 def test_the_wrapper_that_the_refusal_names_works():
     wrappers = ["pettingzoo.utils:aec_to_parallel"]
-    assert train("mpe2.simple_spread_v4:env", wrappers=wrappers, steps=64).updates == 1
+    assert learn("mpe2.simple_spread_v4:env", wrappers=wrappers, steps=64).updates == 1
 
 
 @pytest.mark.slow
 def test_simple_spread_through_the_commands(command):
     assert command("check", SPREAD, "--json").json["faults"] == []
     assert command("config", SPREAD, "--json").json["sampling"]["envs"] == 22  # for 64 columns
-    result = train(SPREAD, steps=128, policy={"critic_only": ["state"]})
+    result = learn(SPREAD, steps=128, policy={"critic_only": ["state"]})
     assert newest(result.run_dir).spaces.features == 18 + 54
     assert dist_pg.resume(result, steps=256).env_steps >= 256
     assert dist_pg.evaluate(result, 1).length_mean == 25

@@ -14,7 +14,7 @@ import dist_pg
 from dist_pg.process import user_code
 from dist_pg.storage import checkpoints
 from dist_pg.storage.served_policy import ServedPolicy
-from tests.support import SMALL, flags, metrics, newest, train
+from tests.support import SMALL, flags, learn, metrics, newest
 from tests.toys import Toy
 
 
@@ -73,7 +73,7 @@ ANSWERS = {
 def test_train_and_check_name_a_fault_in_the_same_words(command, case, message, limit):
     kwargs = {"case": case} | limit
     with pytest.raises(dist_pg.InputError, match=message) as caught:
-        train(Giving, env_kwargs=kwargs)
+        learn(Giving, env_kwargs=kwargs)
     checked = command("check", user_code.name_of(Giving), *flags({"env_kwargs": kwargs}), "--json")
     assert checked.status == 2
     assert checked.json["faults"][0].startswith(str(caught.value))
@@ -86,11 +86,11 @@ class NoSeed(Toy):
 
 def test_a_reset_that_takes_no_seed_is_old_gyms():
     with pytest.raises(dist_pg.InputError, match="old Gym's interface"):
-        train(NoSeed)
+        learn(NoSeed)
 
 
 def test_tensors_are_numbers_too(tmp_path):
-    result = train(Giving, env_kwargs={"case": "tensors"}, steps=64)
+    result = learn(Giving, env_kwargs={"case": "tensors"}, steps=64)
     assert (result.return_mean, metrics(result.run_dir)[-1]["info/tensor"]) == (1, 3)
     checkpoints.write(newest(result.run_dir), tmp_path / "policy")
     for act in (dist_pg.load(result).act, ServedPolicy(tmp_path / "policy").predict):
@@ -109,14 +109,14 @@ def test_success_is_reported_at_an_episodes_end(mode):
     def vector(num_envs):
         return gymnasium.vector.SyncVectorEnv([Succeeding] * num_envs, autoreset_mode=mode)
 
-    row = metrics(train(vector if mode else Succeeding, steps=64).run_dir)[-1]
+    row = metrics(learn(vector if mode else Succeeding, steps=64).run_dir)[-1]
     assert (row["episode/success"], row["info/is_success"]) == (1, 0.25)
 
 
 def test_one_object_cannot_be_many_environments():
     env = gymnasium.make("CartPole-v1")
     with pytest.raises(dist_pg.InputError, match="a new one at each call"):
-        train(lambda: env)
+        learn(lambda: env)
 
 
 class OnePort(Toy):
@@ -133,8 +133,8 @@ def test_a_simulator_that_owns_a_port_is_told_of_index_and_is_closed(command):
     checked = command("check", user_code.name_of(OnePort), *flags({"env_kwargs": kwargs}), "--json")
     assert "parameter `index`" in checked.json["faults"][0]
     with pytest.raises(dist_pg.InputError, match=r"sampling\.envs_per_worker=1"):
-        train(OnePort, env_kwargs=kwargs)
-    assert train(OnePort, env_kwargs=kwargs, steps=64, **{"sampling.envs_per_worker": 1}).updates
+        learn(OnePort, env_kwargs=kwargs)
+    assert learn(OnePort, env_kwargs=kwargs, steps=64, **{"sampling.envs_per_worker": 1}).updates
 
 
 def test_the_users_own_exception_in_a_constructor_shows_its_line(command):
@@ -174,14 +174,14 @@ class Keyed(Toy):
 
 @pytest.mark.parametrize("keys", [[(0, 1), (1, 0)], list(np.arange(2)), [2, 10]], ids=str)
 def test_keys_that_are_no_text_are_stored_as_they_are(keys):
-    result = train(lambda: Keyed(keys), steps=64)
+    result = learn(lambda: Keyed(keys), steps=64)
     assert list(newest(result.run_dir).spaces.observation) == keys
     assert dist_pg.load(result).act(dict.fromkeys(keys, 1)) in (0, 1)
 
 
 def test_a_key_that_cannot_be_stored_is_refused_before_training():
     with pytest.raises(dist_pg.InputError, match="which a checkpoint cannot hold"):
-        train(lambda: Keyed([enum.Enum("Side", "LEFT").LEFT]))
+        learn(lambda: Keyed([enum.Enum("Side", "LEFT").LEFT]))
 
 
 class Forbidding(Toy):
@@ -203,7 +203,7 @@ class Forbidding(Toy):
 
 def test_of_stacked_masks_the_newest_is_obeyed(capfd):
     wrappers = [{"FrameStackObservation": {"stack_size": 4}}]
-    assert train(Forbidding, wrappers=wrappers, steps=256).return_mean == 0
+    assert learn(Forbidding, wrappers=wrappers, steps=256).return_mean == 0
     assert "warning" not in capfd.readouterr().err
 
 
@@ -216,7 +216,7 @@ def test_of_stacked_masks_the_newest_is_obeyed(capfd):
     ],
 )
 def test_what_trains_but_not_as_meant_gets_one_warning(command, capfd, settings, message):
-    result = train(Forbidding, steps=256, **settings)
+    result = learn(Forbidding, steps=256, **settings)
     assert capfd.readouterr().err.count(message) == 1
     checked = command("check", user_code.name_of(Forbidding), *flags(settings), "--json")
     assert sum(message in warning for warning in checked.json["warnings"]) == 1
@@ -234,7 +234,7 @@ class MaskedByChoice(Toy):
 
 
 def test_masks_may_come_as_a_list_and_check_finds_nothing_wrong_with_them(command):
-    assert train(MaskedByChoice, steps=64).return_mean == 1
+    assert learn(MaskedByChoice, steps=64).return_mean == 1
     assert command("check", user_code.name_of(MaskedByChoice), "--json").json["warnings"] == []
 
 

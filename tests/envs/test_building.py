@@ -7,7 +7,7 @@ import gymnasium
 import pytest
 
 import dist_pg
-from tests.support import SMALL, metrics, toy, train
+from tests.support import SMALL, learn, metrics, toy
 
 STANDARD = [
     name
@@ -28,18 +28,18 @@ def test_the_standard_sets_are_all_there():
     [*STANDARD, pytest.param("gymnasium_robotics:PointMaze_UMaze-v3", marks=pytest.mark.slow)],
 )
 def test_it_trains_with_only_its_id(name):
-    assert train(name, steps=128).updates == 2
+    assert learn(name, steps=128).updates == 2
 
 
 @pytest.mark.slow
 def test_minigrid_trains_behind_its_own_wrapper():
     wrappers = ["minigrid.wrappers:ImgObsWrapper"]
-    assert train("minigrid:MiniGrid-Empty-5x5-v0", wrappers=wrappers, steps=128).updates == 2
+    assert learn("minigrid:MiniGrid-Empty-5x5-v0", wrappers=wrappers, steps=128).updates == 2
 
 
 def test_wrappers_apply_in_order_in_training_and_in_evaluation(command):
     wrappers = [{"FrameStackObservation": {"stack_size": 3}}, {"ClipReward": {"max_reward": 0.5}}]
-    result = train("Counting", wrappers=wrappers, steps=64)
+    result = learn("Counting", wrappers=wrappers, steps=64)
     assert (
         result.return_mean
         == command("evaluate", result.run_dir, "--json").json["return_mean"]
@@ -70,7 +70,7 @@ def test_a_factory_trains_and_one_with_an_import_path_evaluates(command):
 
 
 def test_numbers_in_info_become_metrics_that_mlflow_takes(mlflow_url):
-    result = train(
+    result = learn(
         "Informative", env_kwargs={"note": "x" * 7000}, steps=64, tracking_uri=mlflow_url
     )
     expected = {"info/dist_goal": 2.5, "info/___x/ok": 1, "info/success": 1}

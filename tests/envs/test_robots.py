@@ -10,11 +10,11 @@ import pytest
 import dist_pg
 from dist_pg.config import PolicyConfig
 from dist_pg.envs import finding
-from dist_pg.envs.batched.robots import RobotEnvs
+from dist_pg.envs.kinds.robots import RobotEnvs
 from dist_pg.envs.one_by_one import GymnasiumEnvs
 from dist_pg.envs.protocol import Share
 from dist_pg.process import user_code
-from tests.support import ROOT, metrics, train
+from tests.support import ROOT, learn, metrics
 
 PUCK = """
 <mujoco>
@@ -129,7 +129,7 @@ def test_it_learns_and_follows_set_env_and_goes_through_the_commands(command):
         run.set_env(goal=1.0, mass_range=(0.9, 1.1))
 
     settings = {"env_kwargs": beside(), "policy.critic_only": ["mass"]}
-    result = train(Puck, steps=10_000, lr=3e-3, callbacks=[set_goal], **settings)
+    result = learn(Puck, steps=10_000, lr=3e-3, callbacks=[set_goal], **settings)
     rows = metrics(result.run_dir)
     assert rows[-1]["info/goal"] == 1
     assert dist_pg.evaluate(result, env_kwargs={"goal": 1.0}).return_mean > -16  # -20 at rest
@@ -159,12 +159,12 @@ class Careless(Puck):
 )
 def test_mistakes_are_named(kwargs, message):
     with pytest.raises(dist_pg.InputError, match=message):
-        train(Careless, env_kwargs=beside() | kwargs)
+        learn(Careless, env_kwargs=beside() | kwargs)
 
 
 def test_a_mask_in_the_info_is_refused():
     with pytest.raises(dist_pg.InputError, match="has no action masks"):
-        train(Careless, env_kwargs=beside(), action_mask="info")
+        learn(Careless, env_kwargs=beside(), action_mask="info")
 
 
 @pytest.mark.slow

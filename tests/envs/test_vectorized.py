@@ -7,11 +7,10 @@ import torch
 
 import dist_pg
 from dist_pg.envs import finding
-from dist_pg.envs.env_pool import EnvPoolEnvs
+from dist_pg.envs.kinds.env_pool import EnvPoolEnvs
 from dist_pg.envs.protocol import Share
-from dist_pg.learning.steps import Steps
 from tests.simulators import Clock, clocks
-from tests.support import CPU, metrics, parts, train
+from tests.support import learn, metrics, on_cpu, parts
 
 CLOCKS, TENSORS = "tests.simulators:clocks", "tests.simulators:TensorClocks"
 MODES = [(CLOCKS, {"mode": mode}) for mode in ("NextStep", "SameStep", "Disabled")]
@@ -23,7 +22,7 @@ def sampled(name, kwargs, fragments, **settings):
     learner, sampler = parts(name, env_kwargs=kwargs, **settings)
     deliveries = [sampler.sample(learner.snapshot(), fragment) for fragment in fragments]
     sampler.close()
-    return deliveries, [Steps.from_batch(each.batch, CPU) for each in deliveries]
+    return deliveries, [on_cpu(each.batches[0]) for each in deliveries]
 
 
 @pytest.mark.parametrize(("name", "kwargs"), [*MODES, *KEPT, *LOST])
@@ -31,13 +30,13 @@ def test_every_step_is_a_real_one_and_each_segment_has_its_own_last_observation(
     fragments = [1, 2, 3, 1, 1, 7, 20]
     deliveries, steps = sampled(name, kwargs, fragments)
     for fragment, each, delivery in zip(fragments, steps, deliveries, strict=True):
-        assert 4 * fragment <= len(each) == delivery.batch.steps < 4 * fragment + 4
+        assert 4 * fragment <= len(each) == delivery.batches[0].steps < 4 * fragment + 4
         assert (each.reward == 1).all()  # A reset step earns 0.
         age = each.observation[:, 0]
         assert (age.roll(-1) == age + 1)[~each.last].all()
         expected = age[each.last] + 1
         if (name, kwargs) in LOST:
-            batch = delivery.batch
+            batch = delivery.batches[0]
             valid = np.arange(len(batch.reward)) < batch.length[:, None]
             expected -= torch.tensor(batch.truncated.T[valid])[each.last].float()
         assert torch.equal(each.final_observation[:, 0], expected)
@@ -48,14 +47,14 @@ def test_every_step_is_a_real_one_and_each_segment_has_its_own_last_observation(
 @pytest.mark.parametrize(("name", "kwargs"), [*MODES, *KEPT[:1], *LOST])
 def test_a_time_limit_is_bootstrapped_so_a_reward_of_1_for_ever_is_worth_5(name, kwargs):
     kwargs = kwargs | {"blind": True} | ({"ends": "truncated"} if name == CLOCKS else {})
-    result = train(name, env_kwargs=kwargs, gamma=0.8, steps=64 * 60)
+    result = learn(name, env_kwargs=kwargs, gamma=0.8, steps=64 * 60)
     observation = [1.0] if name == CLOCKS else {"age": [1.0]}
     assert dist_pg.load(result).value(observation) == pytest.approx(5, abs=0.05)
 
 
 @pytest.mark.parametrize(("name", "kwargs"), MODES)
 def test_a_true_end_is_not_bootstrapped(name, kwargs):
-    result = train(name, env_kwargs=kwargs | {"length": 3}, gamma=0.5, steps=64 * 100)
+    result = learn(name, env_kwargs=kwargs | {"length": 3}, gamma=0.5, steps=64 * 100)
     values = [dist_pg.load(result).value([age]) for age in range(3)]
     assert values == pytest.approx([1.75, 1.5, 1], abs=0.05)
 
@@ -77,7 +76,7 @@ def test_infos_are_means_over_the_real_steps(name, kwargs):
 def test_memory_is_empty_at_the_step_after_a_reset_step():
     learner, sampler = parts(CLOCKS, policy={"memory": 4})
     for fragment in (3, 1, 4, 9):
-        update = learner.update([sampler.sample(learner.snapshot(), fragment).batch])
+        update = learner.update([sampler.sample(learner.snapshot(), fragment).batches[0]])
         learner._replay._updates.clear()
         assert update["policy/kl_to_behavior"] == pytest.approx(0, abs=1e-9)
 
@@ -92,7 +91,7 @@ def test_memory_is_empty_at_the_step_after_a_reset_step():
 )
 def test_check_set_env_evaluate_resume_and_export(name, command):
     assert command("check", name, "--json").json["backend"] == "vector"
-    result = train(name, steps=64 * 6, callbacks=[lambda run: run.set_env(pay=2.0)])
+    result = learn(name, steps=64 * 6, callbacks=[lambda run: run.set_env(pay=2.0)])
     last = metrics(result.run_dir)[-1]
     assert last["episode/return"] == 2 * last["episode/length"]
     assert dist_pg.evaluate(result, episodes=3).return_mean == 3
@@ -104,12 +103,12 @@ def test_a_resize_builds_it_anew_with_what_set_env_gave():
     learner, sampler = parts(CLOCKS)
     sampler.set_env({"pay": 3.0})
     sampler.resize(2)
-    batch = sampler.sample(learner.snapshot(), 2).batch
+    batch = sampler.sample(learner.snapshot(), 2).batches[0]
     assert batch.reward.tolist() == [[3, 3], [3, 3]]
 
 
 def test_wrappers_are_gymnasiums_vector_wrappers():
-    result = train(CLOCKS, steps=64, wrappers=[{"ClipReward": {"max_reward": 0.5}}])
+    result = learn(CLOCKS, steps=64, wrappers=[{"ClipReward": {"max_reward": 0.5}}])
     assert dist_pg.evaluate(result, episodes=1).return_mean == 1.5
 
 
@@ -129,14 +128,14 @@ def test_wrappers_are_gymnasiums_vector_wrappers():
 )
 def test_what_cannot_work_is_refused_with_the_fix(target, settings, message):
     with pytest.raises(dist_pg.InputError, match=message):
-        train(target, steps=64, **settings)
+        learn(target, steps=64, **settings)
 
 
 def test_a_single_environment_that_takes_num_envs_stays_single():
     def make(num_envs=7):
         return Clock(length=num_envs)
 
-    assert train(make, steps=64).return_mean == 7
+    assert learn(make, steps=64).return_mean == 7
 
 
 def test_envpool_follows_gymnasiums_equations_across_resets_and_cuts():
@@ -167,7 +166,7 @@ def test_envpool_follows_gymnasiums_equations_across_resets_and_cuts():
 @pytest.mark.slow
 def test_envpool_repeats_with_its_seed_and_works_through_the_commands(command):
     target, settings = "envpool:HalfCheetah-v5", {"env_kwargs": {"max_episode_steps": 20}}
-    runs = [train(target, steps=256, seed=seed, **settings) for seed in (1, 1, 2)]
+    runs = [learn(target, steps=256, seed=seed, **settings) for seed in (1, 1, 2)]
     assert runs[0].return_mean == runs[1].return_mean != runs[2].return_mean
     returns = [dist_pg.evaluate(runs[0], 2, seed=seed).return_mean for seed in (1, 1, 2)]
     assert returns[0] == returns[1] != returns[2]

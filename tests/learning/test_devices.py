@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from dist_pg.learning.minibatches import Shuffler
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -16,13 +17,11 @@ from dist_pg.learning import cuda, devices
 from dist_pg.learning.eigenbasis import Eigenbasis
 from dist_pg.learning.graphs import CHECKED_UPDATES, Graphs
 from dist_pg.learning.learner import Learner
-from dist_pg.learning.minibatches import Shuffler
 from dist_pg.learning.optimizer import Optimizer
 from dist_pg.learning.rules import RULES, Update
 from dist_pg.learning.scoring import score
-from dist_pg.learning.steps import Steps
 from dist_pg.policies import kernels
-from tests.support import CPU, SMALL, assignment, parts
+from tests.support import CPU, SMALL, assignment, main, parts
 
 
 @pytest.mark.parametrize("continuous", [False, True])
@@ -34,14 +33,18 @@ def test_scoring_and_the_minibatch_loops_never_read_from_the_device(
     monkeypatch.setattr(Optimizer, "ascend", lambda *arguments: steps.append(ascend(*arguments)))
     settings = {"env_kwargs": {"continuous": continuous}, "policy": {"memory": memory}}
     on_cpu, sampler = parts("Ragged", **settings)
-    batch = sampler.sample(on_cpu.snapshot(), 4).batch
+    batch = sampler.sample(on_cpu.snapshot(), 4).batches[0]
     # Moving a module to `meta` replaces its parameters, so the agent is built there.
     with torch.device("meta"):
         learner, _ = parts("Ragged", torch.device("meta"), **settings)
     with torch.no_grad():
-        scored = score(learner.agent, Steps.from_batch(batch, learner.device), learner.config)
-        actor, shuffler = learner.optimizers["actor"], Shuffler(64, np.random.default_rng(0))
-        update = Update(learner.agent.actor, actor, scored, learner.config, 16, 1, shuffler)
+        scored = score(
+            main(learner).networks, Steps.from_batch(batch, learner.device), learner.config
+        )
+        actor, shuffler = main(learner).optimizers["actor"], Shuffler(64, np.random.default_rng(0))
+        update = Update(
+            main(learner).networks.actor, actor, scored, learner.config, 16, 1, shuffler
+        )
         RULES["clip"](update)
         learner._update_critic(update, 0)
     assert len(steps) == 4
@@ -98,7 +101,7 @@ def eager_and_taped(monkeypatch, capture=Tape.run_and_capture, later=None, **set
     for number in range(5):
         if number == 3 and later:
             eager.config = taped.config = eager.config.changed(**later)
-        batch = sampler.sample(eager.snapshot(), 16).batch
+        batch = sampler.sample(eager.snapshot(), 16).batches[0]
         eager.update([batch])
         taped.update([batch])
     torch.testing.assert_close(taped.state().tensors, eager.state().tensors, rtol=1e-3, atol=1e-5)
@@ -222,7 +225,7 @@ def test_the_trial_has_graphs_only_if_the_run_will(extra_loss, monkeypatch):
 
 def test_check_does_not_count_a_gpus_captures_as_the_cost_of_learning(monkeypatch):
     learner, sampler = parts("Bars")
-    batch = sampler.sample(learner.snapshot(), 16).batch
+    batch = sampler.sample(learner.snapshot(), 16).batches[0]
     learner.device_type = "cuda"
     updates_cost(monkeypatch, check, *[8.0] * CHECKED_UPDATES, 0.5)
     assert check._learning_seconds_per_step(learner, batch) == 0.5 / SMALL["sampling.fresh_steps"]

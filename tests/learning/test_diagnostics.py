@@ -9,8 +9,7 @@ from torch.distributions import Normal, kl_divergence
 
 import dist_pg
 from dist_pg.learning.scoring import score
-from dist_pg.learning.steps import Steps
-from tests.support import CPU, metrics, parts, train
+from tests.support import learn, main, metrics, on_cpu, parts
 
 CONTINUOUS = {"env_kwargs": {"continuous": True}}
 
@@ -21,12 +20,15 @@ def gaussian(actor, inputs):
 
 def test_an_updates_metrics_equal_their_definitions():
     learner, sampler = parts("Ragged", lr=0.02, **CONTINUOUS, **{"learner.passes": 8})
-    batch, before = sampler.sample(learner.snapshot(), 16).batch, copy.deepcopy(learner.agent)
-    scored = score(before, Steps.from_batch(batch, CPU), learner.config)
+    batch, before = (
+        sampler.sample(learner.snapshot(), 16).batches[0],
+        copy.deepcopy(main(learner).networks),
+    )
+    scored = score(before, on_cpu(batch), learner.config)
     found = learner.update([batch])
 
-    old, new = (gaussian(agent.actor, scored.inputs) for agent in (before, learner.agent))
-    q = (new.log_prob(scored.steps.action) - old.log_prob(scored.steps.action)).sum(1).exp()
+    old, new = (gaussian(agent.actor, scored.inputs) for agent in (before, main(learner).networks))
+    q = (new.log_prob(scored.batch.action) - old.log_prob(scored.batch.action)).sum(1).exp()
     advantage, target = scored.advantage, scored.value_target
     objective = torch.minimum(q * advantage, q.clamp(0.8, 1.2) * advantage)
     expected = {
@@ -45,12 +47,15 @@ def test_an_updates_metrics_equal_their_definitions():
 def test_gradient_norms_are_those_before_the_cap(update):
     settings = {"lr": 0, "update": update, "learner.max_grad_norm": 1e-3, "learner.critic_lr": 0}
     learner, sampler = parts("Ragged", **CONTINUOUS, **settings)
-    batch, before = sampler.sample(learner.snapshot(), 16).batch, copy.deepcopy(learner.agent)
-    scored = score(before, Steps.from_batch(batch, CPU), learner.config)
+    batch, before = (
+        sampler.sample(learner.snapshot(), 16).batches[0],
+        copy.deepcopy(main(learner).networks),
+    )
+    scored = score(before, on_cpu(batch), learner.config)
     found = learner.update([batch])
 
-    log_prob = gaussian(before.actor, scored.inputs).log_prob(scored.steps.action).sum(1)
-    critic = learner.agent.critic
+    log_prob = gaussian(before.actor, scored.inputs).log_prob(scored.batch.action).sum(1)
+    critic = main(learner).networks.critic
     error = (critic(scored.inputs) - scored.value_target) / critic.normalizer.scale
     for name, network, objective in [
         ("actor", before.actor, (scored.coefficient * log_prob).mean()),
@@ -65,7 +70,7 @@ def test_gradient_norms_are_those_before_the_cap(update):
 @pytest.mark.parametrize("lr", [2e-3, 1e-1])
 def test_the_step_size_finds_the_target_kl_from_either_side_and_a_resume_keeps_it(lr):
     learner = {"target_kl": 0.005, "schedule": "constant"}
-    result = train("Noise", steps=64 * 50, lr=lr, learner=learner)
+    result = learn("Noise", steps=64 * 50, lr=lr, learner=learner)
     rows = metrics(result.run_dir)
     assert not 0.001 < rows[0]["policy/kl"] < 0.025
     assert 0.003 < np.median([row["policy/kl"] for row in rows[25:]]) < 0.008
@@ -76,17 +81,17 @@ def test_the_step_size_finds_the_target_kl_from_either_side_and_a_resume_keeps_i
 def test_the_mean_penalty_holds_the_mean_near_zero():
     """The reward rises with the action without end, so nothing else would hold it."""
     free, held = (
-        dist_pg.load(train("Ragged", steps=3200, lr=0.02, learner=terms, **CONTINUOUS))
+        dist_pg.load(learn("Ragged", steps=3200, lr=0.02, learner=terms, **CONTINUOUS))
         for terms in ({}, {"mean_penalty": 10})
     )
     assert free.act([1, 0]).min() > 0.9
     assert np.abs(held.act([1, 0])).max() < 0.1
     with pytest.raises(dist_pg.InputError, match="mean_penalty needs a Box"):
-        train("Ragged", learner={"mean_penalty": 1})
+        learn("Ragged", learner={"mean_penalty": 1})
 
 
 def test_the_progress_line_has_the_length_and_a_server_gets_a_link(capfd, mlflow_url):
-    result = train("Counting", steps=64, tracking_uri=mlflow_url)
+    result = learn("Counting", steps=64, tracking_uri=mlflow_url)
     shown = capfd.readouterr().err
     assert "return 3  length 3  " in shown
     assert shown.count(f"/runs/{result.run_id}/model-metrics") == 1

@@ -9,10 +9,9 @@ from dist_pg.estimators.table import ESTIMATORS
 from dist_pg.learning import cuda, devices
 from dist_pg.learning.cloning import clone
 from dist_pg.learning.rules import RULES
-from dist_pg.learning.steps import Steps
 from dist_pg.spaces import Spaces
 from tests.networks import SmallNetwork
-from tests.support import assignment, newest, parts, train
+from tests.support import assignment, learn, main, newest, parts
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -58,19 +57,19 @@ PIXELS = {
 
 def learn_alike(first, second, sampler, updates, **tolerances):
     for _ in range(updates):
-        batch = sampler.sample(first.snapshot(), 16).batch
+        batch = sampler.sample(first.snapshot(), 16).batches[0]
         first.update([batch])
         second.update([batch])
-    weights = (learner.state().part("agent") for learner in (second, first))
+    weights = (learner.state().part("networks") for learner in (second, first))
     torch.testing.assert_close(*weights, **tolerances)
 
 
 def learns_what_the_cpu_learns(env, settings):
-    (on_cpu, sampler), (on_gpu, _) = (
+    (here, sampler), (on_gpu, _) = (
         parts(env, device, **ADAM, **settings) for device in (torch.device("cpu"), GPU)
     )
-    learn_alike(on_cpu, on_gpu, sampler, 3, rtol=1e-2, atol=2e-3)
-    assert all(entry.steps.reward.is_cuda for entry in on_gpu._replay.usable(on_gpu.version, 9))
+    learn_alike(here, on_gpu, sampler, 3, rtol=1e-2, atol=2e-3)
+    assert all(each.reward.is_cuda for each in main(on_gpu).replay.usable(on_gpu.version, 9))
 
 
 @pytest.mark.parametrize("update", RULES)
@@ -87,6 +86,29 @@ def test_each_estimator_learns_what_it_does_on_a_cpu(estimator):
 @pytest.mark.parametrize("case", GRAPHED | OWN_CODE | PIXELS)
 def test_each_kind_of_policy_learns_what_it_does_on_a_cpu(case):
     learns_what_the_cpu_learns(*(GRAPHED | OWN_CODE | PIXELS)[case])
+
+
+def test_a_replayed_soap_step_is_the_eager_one(caplog):
+    """float32 holds these learning rates exactly, so the two have the same axes too."""
+    settings = {"lr": 2**-10, "learner.critic_lr": 2**-8, "learner.schedule": "constant"}
+    settings |= {"learner.minibatch": 16, "learner.lag_tolerance": "inf", **CONTINUOUS}
+    (eager, sampler), (graphed, _) = (
+        parts("Ragged", GPU, **settings, **{"learner.cuda_graphs": on}) for on in (False, True)
+    )
+    learn_alike(eager, graphed, sampler, 5, rtol=1e-3, atol=1e-5)
+    assert not caplog.messages
+
+
+def test_a_callers_tf32_is_off_during_an_update_and_back_after_it():
+    torch.set_float32_matmul_precision("high")
+    try:
+        learner, sampler = parts("Pendulum-v1", GPU, **{"learner.window": 1, "lr": 0.01})
+        for _ in range(3):
+            metrics = learner.update(sampler.sample(learner.snapshot(), 16).batches)
+        assert torch.get_float32_matmul_precision() == "high"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert abs(metrics["policy/kl_to_behavior"]) < 1e-10
 
 
 @pytest.mark.parametrize("case", GRAPHED)
@@ -130,7 +152,7 @@ class Recurrent(torch.nn.Module):
 def test_a_cnn_or_an_lstm_trains_and_gives_its_own_steps_the_ratio_1(env, network):
     learner, sampler = parts(env, GPU, **{"policy.network": network, "learner.window": 1})
     for _ in range(3):
-        metrics = learner.update([sampler.sample(learner.snapshot(), 16).batch])
+        metrics = learner.update([sampler.sample(learner.snapshot(), 16).batches[0]])
     assert abs(metrics["policy/kl_to_behavior"]) < 1e-8
 
 
@@ -138,8 +160,8 @@ def test_a_cnn_or_an_lstm_trains_and_gives_its_own_steps_the_ratio_1(env, networ
 def test_a_clone_is_as_likely_as_on_a_cpu(memory):
     def likelihoods(device):
         learner, sampler = parts("Ragged", device, lr=0.01, policy={"memory": memory}, **CONTINUOUS)
-        steps = Steps.from_batch(sampler.sample(learner.snapshot(), 64).batch, device)
-        return list(clone(learner.agent, steps, learner.config, epochs=3, seed=0))
+        steps = cuda.batch_on(device, sampler.sample(learner.snapshot(), 64).batches[0])
+        return list(clone(main(learner).networks, steps, learner.config, epochs=3, seed=0))
 
     assert likelihoods(GPU) == pytest.approx(likelihoods(torch.device("cpu")), rel=1e-2)
 
@@ -150,7 +172,7 @@ def test_a_simulator_may_keep_its_tensors_on_the_gpu():
     def batch(device):
         options = {"device": device, "final_key": "final_obs"}
         learner, sampler = parts("tests.simulators:TensorClocks", env_kwargs=options)
-        return vars(sampler.sample(learner.snapshot(), 8).batch)
+        return sampler.sample(learner.snapshot(), 8).batches[0].columns()
 
     torch.testing.assert_close(batch("cuda"), batch("cpu"))
 
@@ -163,12 +185,12 @@ def test_auto_takes_the_gpu_for_a_wide_network():
 
 @pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])
 def test_a_run_resumes_on_the_other_device(first, second):
-    begun = train("Ragged", steps=256, device=first, **CONTINUOUS)
+    begun = learn("Ragged", steps=256, device=first, **CONTINUOUS)
     before = newest(begun.run_dir).state
     resumed = dist_pg.resume(begun.run_dir, steps=512, device=second)
     after = newest(resumed.run_dir).state
     assert (begun.device, resumed.device) == (first, second)
-    assert after.part("adam.actor")["count"] == 2 * before.part("adam.actor")["count"]
+    assert after.part("optimizer.actor")["count"] == 2 * before.part("optimizer.actor")["count"]
 
 
 def test_a_short_training_on_the_gpu_learns():

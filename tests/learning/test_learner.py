@@ -5,22 +5,22 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from dist_pg.learning.minibatches import Shuffler
+from dist_pg.learning.team import Team
 from hypothesis import given
 from hypothesis import strategies as st
 
 import dist_pg
 from dist_pg.errors import TrainingError
-from dist_pg.experience.batch import Episode, joined
+from dist_pg.experience.batch import joined
+from dist_pg.experience.episode import Episode
 from dist_pg.learning import critic
 from dist_pg.learning.learner import Learner
-from dist_pg.learning.minibatches import Shuffler
 from dist_pg.learning.scoring import score
-from dist_pg.learning.steps import Steps
-from dist_pg.learning.team import Team
 from dist_pg.policies.loaded_policy import Policy
 from dist_pg.policies.memory import Sequences
-from dist_pg.policies.networks import Agent
-from tests.support import CPU, assignment, batch_of, metrics, newest, parts, train
+from dist_pg.policies.networks import ActorCritic
+from tests.support import CPU, assignment, batch_of, learn, main, metrics, newest, on_cpu, parts
 
 
 class Indifferent(gymnasium.Env):
@@ -44,7 +44,7 @@ def test_a_critic_in_its_own_thread_changes_no_number(monkeypatch, rule):
     monkeypatch.setattr(critic, "fit", noting_the_thread)
     for least in (math.inf, 0):
         monkeypatch.setattr("dist_pg.learning.learner.WEIGHTS_FOR_A_THREAD", least)
-        states.append(newest(train("Pendulum-v1", update=rule, steps=640).run_dir).state.tensors)
+        states.append(newest(learn("Pendulum-v1", update=rule, steps=640).run_dir).state.tensors)
         assert (threads[-1] is threading.current_thread()) == bool(least)
     torch.testing.assert_close(*states, rtol=0, atol=0)
 
@@ -57,7 +57,7 @@ def test_a_bonus_that_nothing_opposes_raises_the_std_to_its_limit_and_no_further
         settings = {"learner.schedule": "constant", "policy.std": std, "policy.initial_std": 0.5}
         settings |= {f"learner.{name}": value for name, value in bonus.items()}
         lr = 0.02 if std == "trainable" else 0.002
-        result = train(Indifferent, update=rule, lr=lr, steps=64 * 60, **settings)
+        result = learn(Indifferent, update=rule, lr=lr, steps=64 * 60, **settings)
         return metrics(result.run_dir)[-1]["policy/std"]
 
     assert 0.75 < last_std(0.8) < 1.1 < last_std(math.inf)
@@ -68,22 +68,22 @@ def test_the_barrier_keeps_trying_an_action_that_the_entropy_alone_gives_up(rule
     def last_entropy(barrier):
         bonus = {"entropy_bonus": 0.1, "bonus_barrier": barrier, "schedule": "constant"}
         settings = {f"learner.{name}": value for name, value in bonus.items()}
-        result = train("Bandit", update=rule, lr=0.02, steps=64 * 60, **settings)
+        result = learn("Bandit", update=rule, lr=0.02, steps=64 * 60, **settings)
         return metrics(result.run_dir)[-1]["policy/entropy"]
 
     assert last_entropy(10) > last_entropy(0) + 0.1
 
 
 def test_a_time_limit_is_no_ending():
-    result = train("Constant", gamma=0.9, steps=64 * 150, **{"learner.critic_lr": 0.02})
+    result = learn("Constant", gamma=0.9, steps=64 * 150, **{"learner.critic_lr": 0.02})
     assert dist_pg.load(result.run_dir).value([1.0]) == pytest.approx(10, abs=0.1)
 
 
 def test_scoring_bootstraps_a_time_limit_from_its_final_observation():
     learner, _ = parts("Constant", gamma=0.9, policy={"hidden": [], "observation_clip": 100})
-    learner.agent.critic.mlp.layers[0][0].data.fill_(1)  # so that V(o) = o
+    main(learner).networks.critic.mlp.layers[0][0].data.fill_(1)  # so that V(o) = o
     batch = batch_of([[[2]], [[50]]], truncated=[[True], [False]], final_observation=[[2], [50]])
-    scored = score(learner.agent, Steps.from_batch(batch, CPU), learner.config)
+    scored = score(main(learner).networks, on_cpu(batch), learner.config)
     assert (scored.value_target - scored.value)[0].item() == pytest.approx(-0.2, abs=1e-5)
 
 
@@ -98,7 +98,7 @@ def test_scoring_bootstraps_a_time_limit_from_its_final_observation():
 def test_a_stale_bandits_weights_and_value(settings, weights, fixed_point):
     critic = {"window": 1, "critic_lr": 0.01}
     learner, _ = parts("Bandit", lr=0, steps=3000, max_lag=10**6, learner=critic, **settings)
-    weight, bias = learner.agent.actor.mlp.layers[-1]
+    weight, bias = main(learner).networks.actor.mlp.layers[-1]
     weight.data.zero_()
     bias.data[:] = torch.tensor([0.2, 0.8]).log()
     action = np.array([[0] * 8 + [1] * 2])
@@ -111,7 +111,7 @@ def test_a_stale_bandits_weights_and_value(settings, weights, fixed_point):
     )
     for _ in range(300):
         learner.update([batch])
-    scored = score(learner.agent, Steps.from_batch(batch, CPU), learner.config)
+    scored = score(main(learner).networks, on_cpu(batch), learner.config)
     assert (scored.weight[-1] / scored.weight[0]).item() == pytest.approx(weights[1] / weights[0])
     assert scored.value[0].item() == pytest.approx(fixed_point, abs=0.01)
 
@@ -120,7 +120,7 @@ def test_the_normalizer_counts_each_step_once_however_often_it_is_reused():
     learner, _ = parts("Constant", max_lag=100, learner={"window": 50}, **{"learner.passes": 50})
     learner.update([batch_of(np.zeros((100, 1, 1)))])
     learner.update([batch_of(np.full((100, 3, 1), 4))])
-    normalizer = learner.agent.actor.normalizer
+    normalizer = main(learner).networks.actor.normalizer
     assert (normalizer.count, normalizer.mean, normalizer.variance) == (400, 3, 3)
 
 
@@ -131,12 +131,12 @@ def test_a_last_minibatch_of_one_and_equal_advantages_stay_finite(update, steps)
     ones = np.ones((1, steps))
     for version in range(3):
         learner.update([batch_of(ones[..., None], version=version, reward=ones, terminated=ones)])
-    assert all(tensor.isfinite().all() for tensor in learner.agent.state_dict().values())
+    assert all(tensor.isfinite().all() for tensor in main(learner).networks.state_dict().values())
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
 def test_learning_and_values_do_not_depend_on_the_rewards_units(scale):
-    result = train(
+    result = learn(
         "Bandit", env_kwargs={"scale": scale}, steps=64 * 40, lr=0.05, learner={"critic_lr": 0.05}
     )
     assert result.return_mean / scale > 0.9
@@ -153,7 +153,7 @@ def test_learning_and_values_do_not_depend_on_the_rewards_units(scale):
     ],
 )
 def test_lag_is_imposed_and_bounded_in_the_replay_too(settings, lags):
-    rows = metrics(train("Ragged", steps=64 * 12, **settings).run_dir)
+    rows = metrics(learn("Ragged", steps=64 * 12, **settings).run_dir)
     assert (rows[-1]["lag/mean"], rows[-1]["lag/max"]) == lags
     assert max(row["lag/max"] for row in rows) == lags[1]
     assert (rows[-1]["policy/kl_to_behavior"] < 1e-10) == (lags[1] == 0)
@@ -163,13 +163,13 @@ def test_lag_is_imposed_and_bounded_in_the_replay_too(settings, lags):
 def test_passes_per_step_do_not_depend_on_the_window(window):
     learner, sampler = parts("Ragged", learner={"window": window}, **{"learner.passes": 6})
     for _ in range(7):
-        learner.update([sampler.sample(learner.snapshot(), 16).batch])
-    assert learner.optimizers["actor"].state()["count"] == 7 * 6
+        learner.update([sampler.sample(learner.snapshot(), 16).batches[0]])
+    assert main(learner).optimizers["actor"].state()["count"] == 7 * 6
 
 
 def test_weights_that_overflow_stop_the_run_and_are_never_saved():
     with pytest.raises(TrainingError, match="NaN or infinite") as raised:
-        train("Ragged", env_kwargs={"continuous": True}, lr=1e30, run={"checkpoint_every": 0})
+        learn("Ragged", env_kwargs={"continuous": True}, lr=1e30, run={"checkpoint_every": 0})
     assert np.isfinite(dist_pg.load(raised.value.result.run_dir).act([0, 0])).all()
 
 
@@ -179,11 +179,14 @@ def test_weights_that_overflow_stop_the_run_and_are_never_saved():
 def test_the_actors_step_shrinks_with_the_lag_of_the_fresh_steps(lag, tolerance, share):
     settings = {"lag_tolerance": tolerance, "schedule": "constant"}
     learner, sampler = parts("Ragged", update="adam", lr=0.01, lag=lag, learner=settings)
-    batch, before = sampler.sample(learner.snapshot(), 16).batch, learner.snapshot().weights
+    batch, before = (
+        sampler.sample(learner.snapshot(), 16).batches[0],
+        learner.snapshot().policies["main"],
+    )
     learner.version = lag
     assert learner.update([batch])["learner/lr"] == pytest.approx(0.01 * share)
     # Adam's first step moves each weight by the step size.
-    moved = np.abs(learner.snapshot().weights["mlp.bias.2"] - before["mlp.bias.2"])
+    moved = np.abs(learner.snapshot().policies["main"]["mlp.bias.2"] - before["mlp.bias.2"])
     assert moved == pytest.approx(0.01 * share, rel=1e-3)
 
 
@@ -216,10 +219,10 @@ def test_minibatches_use_every_row_equally(lengths, size, passes):
 
 def test_batches_side_by_side_give_the_same_steps_as_one_after_another():
     learner, sampler = parts("Ragged", policy={"memory": 2})
-    batches = [sampler.sample(learner.snapshot(), 7).batch for _ in range(3)]
+    batches = [sampler.sample(learner.snapshot(), 7).batches[0] for _ in range(3)]
     [together] = joined(batches)
-    apart = Steps.join([Steps.from_batch(batch, CPU) for batch in batches])
-    torch.testing.assert_close(vars(Steps.from_batch(together, CPU)), vars(apart))
+    apart = Steps.join([on_cpu(batch) for batch in batches])
+    torch.testing.assert_close(vars(on_cpu(together)), vars(apart))
 
 
 def test_a_guides_state_gets_its_value_though_live_rewards_are_all_0():
@@ -228,8 +231,10 @@ def test_a_guides_state_gets_its_value_though_live_rewards_are_all_0():
     paying = Episode([[2], [2]], np.zeros((1, 1)), np.log([0.5]), np.ones(1), terminated=True)
     guides = [Steps.from_episodes([paying], spaces, 0, CPU)]
     config = shared.config.changed(guide={"steps": 16})
-    learner = Learner(Agent(spaces, config.policy, seed=0), config, CPU, seed=0, guides=guides)
+    learner = Learner(
+        ActorCritic(spaces, config.policy, seed=0), config, CPU, seed=0, guides=guides
+    )
     live = np.linspace(-1, 1, 64).reshape(16, 4, 1)
     for _ in range(150):
         learner.update([batch_of(live, version=learner.version)])
-    assert Policy(learner.agent, spaces).value([2]) == pytest.approx(1, abs=0.1)
+    assert Policy(main(learner).networks, spaces).value([2]) == pytest.approx(1, abs=0.1)

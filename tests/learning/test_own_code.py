@@ -11,13 +11,13 @@ import dist_pg
 from dist_pg import estimators
 from dist_pg.learning.rules import RULES
 from tests.networks import SmallNetwork
-from tests.support import metrics, newest, parts, train
+from tests.support import learn, main, metrics, newest, parts
 
 CONTINUOUS = {"env_kwargs": {"continuous": True}}
 
 
 def weights(result):
-    return newest(result.run_dir).state.part("agent")
+    return newest(result.run_dir).state.part("networks")
 
 
 def test_an_estimator_of_ones_own_can_equal_a_named_one_and_may_overwrite_its_inputs():
@@ -27,7 +27,7 @@ def test_an_estimator_of_ones_own_can_equal_a_named_one_and_may_overwrite_its_in
         return dataclasses.replace(terms, log_weight=inputs.log_ratio.clamp_(max=np.log(2)))
 
     own, named, other = (
-        weights(train("Ragged", steps=320, lag=2, lr=0.01, estimator=each))
+        weights(learn("Ragged", steps=320, lag=2, lr=0.01, estimator=each))
         for each in (per_step, "per-step", "causal")
     )
     torch.testing.assert_close(own, named, rtol=0, atol=0)
@@ -49,7 +49,7 @@ def test_an_estimator_of_ones_own_can_equal_a_named_one_and_may_overwrite_its_in
 )
 def test_a_wrong_estimator_is_named(change, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        train("Ragged", estimator=lambda inputs: change(estimators.terms("gae", inputs)))
+        learn("Ragged", estimator=lambda inputs: change(estimators.terms("gae", inputs)))
 
 
 @pytest.mark.parametrize("update", RULES)
@@ -61,7 +61,7 @@ def test_an_extra_loss_in_autograd_equals_the_built_in_terms(update, memory):
     settings = {"update": update, "policy": {"memory": memory, "hidden": [4]}, **CONTINUOUS}
     settings |= {"learner.optimizer": "adam", "lr": 0.01, "steps": 192}
     own, built_in, plain = (
-        weights(train("Ragged", learner=terms, **settings))
+        weights(learn("Ragged", learner=terms, **settings))
         for terms in ({"extra_loss": loss}, {"mean_penalty": 3, "entropy_bonus": 0.2}, {})
     )
     torch.testing.assert_close(own, built_in, rtol=1e-2, atol=2e-3)
@@ -74,7 +74,7 @@ def test_an_extra_loss_teaches_what_the_reward_does_not_and_is_logged():
         return -batch.policy_at(2 * batch.observation).logits[:, 0, 0].mean()
 
     settings = {"env_kwargs.scale": 0, "learner.extra_loss": prefer_arm_0, "lr": 0.02}
-    rows = metrics(train("Bandit", steps=1280, **settings).run_dir)
+    rows = metrics(learn("Bandit", steps=1280, **settings).run_dir)
     assert rows[0]["loss/extra"] > 0.3 > 0.05 > rows[-1]["loss/extra"]
 
 
@@ -98,7 +98,7 @@ def assign_data(batch):
 @pytest.mark.parametrize("settings", [{}, {"policy.memory": 2}, {"update": "trpo"}], ids=str)
 def test_a_torch_habit_in_a_loss_changes_nothing(habit, settings):
     with_habit, without = (
-        weights(train("Ragged", steps=128, learner={"extra_loss": loss}, **settings | CONTINUOUS))
+        weights(learn("Ragged", steps=128, learner={"extra_loss": loss}, **settings | CONTINUOUS))
         for loss in (habit, None)
     )
     torch.testing.assert_close(with_habit, without, rtol=0, atol=0)
@@ -108,9 +108,9 @@ def test_a_torch_habit_in_a_loss_changes_nothing(habit, settings):
 def test_the_callers_autograd_mode_changes_nothing(mode):
     settings = {"steps": 128, "policy.network": SmallNetwork}
     with mode():
-        inside = train("Ragged", **settings)
+        inside = learn("Ragged", **settings)
     torch.testing.assert_close(
-        weights(inside), weights(train("Ragged", **settings)), rtol=0, atol=0
+        weights(inside), weights(learn("Ragged", **settings)), rtol=0, atol=0
     )
 
 
@@ -127,13 +127,13 @@ def test_the_callers_autograd_mode_changes_nothing(mode):
 )
 def test_a_loss_that_would_train_nothing_is_refused(loss, message):
     with pytest.raises(dist_pg.InputError, match=message):
-        train("Ragged", steps=64, learner={"extra_loss": loss})
+        learn("Ragged", steps=64, learner={"extra_loss": loss})
 
 
 def test_a_layer_outside_the_actor_gets_one_warning(capfd):
     head = nn.Linear(2, 1)
     loss = {"extra_loss": lambda batch: head(batch.policy.mean).mean()}
-    train("Ragged", steps=128, learner=loss, **CONTINUOUS)
+    learn("Ragged", steps=128, learner=loss, **CONTINUOUS)
     assert capfd.readouterr().err.count("2 parameters that are not the actor's") == 1
 
 
@@ -160,7 +160,7 @@ class Detached(SmallNetwork):
     ],
 )
 def test_a_network_that_would_stay_untrained_is_named(network, warning, capfd):
-    train("Ragged", steps=64, policy={"network": network})
+    learn("Ragged", steps=64, policy={"network": network})
     warnings = [line for line in capfd.readouterr().err.splitlines() if "warning" in line]
     assert [warning in line for line in warnings] == ([True] if warning else [])
 
@@ -169,13 +169,13 @@ def test_one_network_for_both_actor_and_critic_is_refused():
     network = SmallNetwork((2,))
     for given, message in [(network, "not an instance"), (lambda shape: network, "same trainable")]:
         with pytest.raises(dist_pg.InputError, match=message):
-            train("Ragged", policy={"network": given})
+            learn("Ragged", policy={"network": given})
 
 
 @pytest.mark.parametrize(("layers", "rotated"), [("all", 4), ("mlp", 2)])
 def test_soap_turns_the_axes_of_a_users_network_too(layers, rotated):
     settings = {"policy": {"network": SmallNetwork, "hidden": [6]}, "learner.soap_layers": layers}
-    state = newest(train("Ragged", steps=320, **settings).run_dir).state.part("adam.actor")
+    state = newest(learn("Ragged", steps=320, **settings).run_dir).state.part("optimizer.actor")
     axes = [state[name] for name in state if name.startswith("axes.0.")]
     assert len(axes) == rotated
     assert not any(torch.equal(each, torch.eye(len(each))) for each in axes)
@@ -183,20 +183,22 @@ def test_soap_turns_the_axes_of_a_users_network_too(layers, rotated):
 
 def test_a_schedule_of_ones_own_scales_the_step_size():
     settings = {"learner.schedule": lambda done: np.cos(done), "lr": 0.5}
-    rows = metrics(train("Ragged", steps=256, **settings).run_dir)
+    rows = metrics(learn("Ragged", steps=256, **settings).run_dir)
     assert [row["learner/lr"] for row in rows] == pytest.approx(0.5 * np.cos([0, 0.25, 0.5, 0.75]))
     with pytest.raises(dist_pg.InputError, match="at 0 it gave None"):
-        train("Ragged", learner={"schedule": lambda done: None})
+        learn("Ragged", learner={"schedule": lambda done: None})
 
 
 def test_zero_grad_then_backward_then_ascend_takes_adams_step():
     learner, _ = parts("Ragged", lr=0.1)
-    actor, before = learner.agent.actor, learner.snapshot().weights["mlp.bias.2"]
+    actor, before = main(learner).networks.actor, learner.snapshot().policies["main"]["mlp.bias.2"]
     for steps in (1, 2):
         actor.zero_grad()
         actor.mlp.bias[2].sum().mul(0.1).backward()
-        learner.optimizers["actor"].ascend(0.5)
-        assert learner.snapshot().weights["mlp.bias.2"] == pytest.approx(before + 0.5 * steps)
+        main(learner).optimizers["actor"].ascend(0.5)
+        assert learner.snapshot().policies["main"]["mlp.bias.2"] == pytest.approx(
+            before + 0.5 * steps
+        )
 
 
 def test_a_loss_that_draws_random_numbers_follows_the_runs_seed():
@@ -205,7 +207,7 @@ def test_a_loss_that_draws_random_numbers_follows_the_runs_seed():
 
     def trained(callers_seed):
         torch.manual_seed(callers_seed)
-        return weights(train("Ragged", steps=128, learner={"extra_loss": noisy}, **CONTINUOUS))
+        return weights(learn("Ragged", steps=128, learner={"extra_loss": noisy}, **CONTINUOUS))
 
     torch.testing.assert_close(trained(1), trained(2), rtol=0, atol=0)
 
@@ -214,5 +216,5 @@ def test_two_closures_of_one_name_are_compared_as_two_methods(command):
     def entropy_times(weight):
         return lambda batch: weight * batch.policy.entropy().mean()
 
-    runs = [train("Ragged", steps=64, learner={"extra_loss": entropy_times(x)}) for x in (0.1, 9)]
+    runs = [learn("Ragged", steps=64, learner={"extra_loss": entropy_times(x)}) for x in (0.1, 9)]
     assert len(command("compare", *(run.run_dir for run in runs), "--json").json["groups"]) == 2

@@ -6,13 +6,12 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
+from dist_pg.learning.minibatches import Shuffler
 from torch.nn.utils import parameters_to_vector
 
-from dist_pg.learning.minibatches import Shuffler
 from dist_pg.learning.rules import RULES, Update, adam, natural
 from dist_pg.learning.scoring import score
-from dist_pg.learning.steps import Steps
-from tests.support import CPU, parts, shake
+from tests.support import CPU, main, on_cpu, parts, shake
 
 POLICIES = {
     "categorical": (False, {}),
@@ -32,16 +31,16 @@ def stale_update(kind, staleness=0.15, **settings):
         policy={"hidden": [3], "initial_std": 0.6, **policy},
         **settings,
     )
-    shake(learner.agent)
-    steps = Steps.from_batch(sampler.sample(learner.snapshot(), 16).batch, CPU)
+    shake(main(learner).networks)
+    steps = on_cpu(sampler.sample(learner.snapshot(), 16).batches[0])
     fields = {name: getattr(steps, name) for name in (f.name for f in dataclasses.fields(steps))}
     steps = Steps(**{n: v.double() if v.dtype == torch.float32 else v for n, v in fields.items()})
-    shake(learner.agent, size=staleness, seed=1)
-    learner = type(learner)(learner.agent.double(), learner.config, CPU, seed=0)
+    shake(main(learner).networks, size=staleness, seed=1)
+    learner = type(learner)(main(learner).networks.double(), learner.config, CPU, seed=0)
     return Update(
-        actor=learner.agent.actor,
-        optimizer=learner.optimizers["actor"],
-        scored=score(learner.agent, steps, learner.config),
+        actor=main(learner).networks.actor,
+        optimizer=main(learner).optimizers["actor"],
+        scored=score(main(learner).networks, steps, learner.config),
         config=learner.config,
         fresh_steps=len(steps),
         step_scale=1.0,
@@ -51,11 +50,11 @@ def stale_update(kind, staleness=0.15, **settings):
 
 def output(update):
     actor, scored = update.actor, update.scored
-    return actor.output(actor.features(scored.inputs, scored.steps.sequences))
+    return actor.output(actor.features(scored.inputs, scored.batch.sequences))
 
 
 def log_prob(update):
-    return update.actor.distribution.log_prob(output(update), update.scored.steps.action)
+    return update.actor.distribution.log_prob(output(update), update.scored.batch.action)
 
 
 def gradient(update, objective):
@@ -165,13 +164,13 @@ def test_the_optimal_baseline_is_taken_per_parameter_from_the_other_columns():
     update = stale_update(
         "trainable", estimator="trajectory", update="adam", learner={"baseline": "optimal"}
     )
-    scored, steps = update.scored, update.scored.steps
+    scored, steps = update.scored, update.scored.batch
     episodes = torch.arange(len(steps)).split(steps.lengths.tolist())
     scores = torch.stack(
         [gradient(update, scored.weight[rows] @ log_prob(update)[rows]) for rows in episodes]
     )
     returns = scored.advantage[steps.last_rows, None]
-    column = steps.opens_column.cumsum(0)[steps.last_rows]
+    column = steps.opens_lane.cumsum(0)[steps.last_rows]
     expected = torch.zeros_like(parameters_to_vector(update.optimizer.parameters))
     for index in range(len(episodes)):
         others = column != column[index]

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import dist_pg
 from dist_pg.planning.targets import resolve
-from dist_pg.policies.networks import Agent
+from dist_pg.policies.networks import ActorCritic
 from dist_pg.policies.normalizer import Normalizer
 from dist_pg.process import user_code
-from tests.support import metrics, newest, train
+from tests.support import learn, metrics, newest
 
 QUICK = {
     "steps": 10_240,
@@ -57,7 +57,7 @@ class Follow(gymnasium.Env):
 
 def error_after_training(extra=None, **env_kwargs):
     """Doing nothing gives 0.4."""
-    run = train(Follow, env_kwargs=env_kwargs, **QUICK | (extra or {}))
+    run = learn(Follow, env_kwargs=env_kwargs, **QUICK | (extra or {}))
     env, policy = Follow(**env_kwargs | {"spike": None}), dist_pg.load(run)
     observation, errors = env.reset(seed=0)[0], []
     for _ in range(200):
@@ -113,7 +113,7 @@ def test_an_outlier_costs_little_and_is_named_once(capfd, at, field, size):
 
 
 def test_an_ordinary_run_has_no_outliers():
-    rows = metrics(train("Hopper-v5", steps=64 * 20).run_dir)
+    rows = metrics(learn("Hopper-v5", steps=64 * 20).run_dir)
     assert not any(row["outliers/critic_restarts"] for row in rows)
     assert max(row["outliers/observation_stds"] for row in rows) < 1e4
 
@@ -136,7 +136,7 @@ class Picture(gymnasium.Env):
 @pytest.mark.parametrize("bound", [1e4, 3e38, np.inf])
 def test_a_float_image_is_scaled_by_its_channels_and_not_by_its_bounds(bound):
     config, task = resolve(user_code.name_of(Picture), {"env_kwargs.bound": bound})
-    actor = Agent(task.spaces, config.policy, seed=0).actor
+    actor = ActorCritic(task.spaces, config.policy, seed=0).actor
     generator = torch.Generator().manual_seed(0)
     images = torch.rand(50, 16, 16, 2, generator=generator) * torch.tensor([1e-9, 1e3])
     actor.update_normalizer(images.flatten(1))
@@ -154,9 +154,9 @@ def test_a_table_can_be_kept_from_the_cnn():
 
 @pytest.mark.parametrize(("given", "std"), [({}, None), ({"policy.initial_std": 0.6}, 0.6)])
 def test_init_from_keeps_the_std_unless_one_is_given(given, std):
-    first = train(Follow, **QUICK | {"steps": 2048, "policy.initial_std": 0.6}).run_dir
-    learned = newest(first).agent().actor.distribution.log_std.exp().item()
-    second = train(Follow, steps=64, init_from=first, **given).run_dir
+    first = learn(Follow, **QUICK | {"steps": 2048, "policy.initial_std": 0.6}).run_dir
+    learned = newest(first).networks().actor.distribution.log_std.exp().item()
+    second = learn(Follow, steps=64, init_from=first, **given).run_dir
     assert learned < 0.58
     assert metrics(second)[0]["policy/std"] == pytest.approx(std or learned)
 

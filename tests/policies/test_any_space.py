@@ -12,11 +12,10 @@ from hypothesis import strategies as st
 
 import dist_pg
 from dist_pg.learning.scoring import score
-from dist_pg.learning.steps import Steps
 from dist_pg.policies.exported_policy import ExportedPolicy
 from dist_pg.policies.loaded_policy import Policy
 from dist_pg.spaces import Spaces
-from tests.support import CPU, metrics, parts, shake, train
+from tests.support import learn, main, metrics, on_cpu, parts, shake
 
 shapes = st.lists(st.integers(1, 3), max_size=2).map(tuple)
 bounds = st.sampled_from([(-1, 1), (0, 100), (-np.inf, np.inf), (2, np.inf), (-np.inf, 0), (3, 3)])
@@ -61,20 +60,20 @@ def test_actions_are_in_their_space_and_as_likely_in_worker_and_learner(
 ):
     """The environment itself checks each of the worker's actions."""
     learner, sampler = on_spaces(observation, action, policy={"hidden": [8], **policy})
-    shake(learner.agent, size=0.1)
-    batch = sampler.sample(learner.snapshot(), 6).batch
-    scored = score(learner.agent, Steps.from_batch(batch, CPU), learner.config)
+    shake(main(learner).networks, size=0.1)
+    batch = sampler.sample(learner.snapshot(), 6).batches[0]
+    scored = score(main(learner).networks, on_cpu(batch), learner.config)
     assert scored.log_ratio.abs().max() < 1e-3
     learner.update([batch])
 
     spaces = Spaces(observation, action)
     assert Spaces.from_json(spaces.to_json()) == spaces
     observation.seed(0)
-    seen, loaded = observation.sample(), Policy(learner.agent, spaces)
+    seen, loaded = observation.sample(), Policy(main(learner).networks, spaces)
     chosen = loaded.act(seen)
     assert action.contains(chosen)
     assert action.contains(loaded.act(seen, deterministic=False))
-    deployed = ExportedPolicy(learner.agent.actor, spaces)
+    deployed = ExportedPolicy(main(learner).networks.actor, spaces)
     inputs = list(deployed.zeros(1))
     for index, leaf in enumerate(spaces.observations.leaves):
         inputs[index][0] = torch.tensor(np.array(leaf.pick(seen)))
@@ -88,15 +87,17 @@ def test_actions_are_in_their_space_and_as_likely_in_worker_and_learner(
 )
 def test_uniform_log_probabilities(space, expected):
     learner, sampler = on_spaces(Discrete(1), space)
-    learner.agent.actor.mlp.layers[-1][0].data.zero_()
-    assert sampler.sample(learner.snapshot(), 9).batch.log_prob == pytest.approx(expected, abs=1e-4)
+    main(learner).networks.actor.mlp.layers[-1][0].data.zero_()
+    assert sampler.sample(learner.snapshot(), 9).batches[0].log_prob == pytest.approx(
+        expected, abs=1e-4
+    )
 
 
 @pytest.mark.parametrize("update", ["clip", "trpo"])
 @pytest.mark.parametrize("custom", ["observation", "method", "info"])
 def test_masked_actions_are_never_taken_and_the_rest_are_learned(custom, update):
     settings = {"action_mask": "info" if custom == "info" else "auto", "update": update}
-    result = train("Masked", env_kwargs={"custom": custom}, steps=1500, lr=0.02, **settings)
+    result = learn("Masked", env_kwargs={"custom": custom}, steps=1500, lr=0.02, **settings)
     assert metrics(result.run_dir)[0]["policy/entropy"] == pytest.approx(math.log(2), abs=0.01)
     policy, key = dist_pg.load(result.run_dir), "x" if custom == "observation" else "observation"
     assert policy.act({key: [1], "action_mask": [1, 0, 0, 1]}) == 3
@@ -104,7 +105,7 @@ def test_masked_actions_are_never_taken_and_the_rest_are_learned(custom, update)
 
 
 def test_a_cnn_learns_from_pictures():
-    result = train("Bars", steps=2500, lr=2e-3, **{"learner.passes": 4})
+    result = learn("Bars", steps=2500, lr=2e-3, **{"learner.passes": 4})
     assert result.return_mean > 0.9
 
 
@@ -112,9 +113,11 @@ def test_a_cnn_learns_from_pictures():
 def test_any_layout_of_an_image_gets_a_cnn_with_the_right_channels(shape):
     space = Dict(camera=Box(0, 255, shape, np.uint8), speed=Box(-1, 1, (2,)))
     learner, sampler = on_spaces(space, Discrete(2), policy={"memory": 2})
-    first = next(m for m in learner.agent.actor.modules() if isinstance(m, torch.nn.Conv2d))
+    first = next(
+        m for m in main(learner).networks.actor.modules() if isinstance(m, torch.nn.Conv2d)
+    )
     assert first.in_channels == math.prod(side for side in shape if side < 16)
-    found = learner.update([sampler.sample(learner.snapshot(), 3).batch])
+    found = learner.update([sampler.sample(learner.snapshot(), 3).batches[0]])
     assert found["policy/kl_to_behavior"] < 1e-6
 
 
@@ -136,7 +139,7 @@ def test_a_users_network_is_trained_in_both_actor_and_critic(update):
     learner, sampler = parts("Ragged", policy=policy, update=update)
     before = learner.state().tensors
     for _ in range(2):
-        learner.update([sampler.sample(learner.snapshot(), 16).batch])
+        learner.update([sampler.sample(learner.snapshot(), 16).batches[0]])
     after = learner.state().tensors
     for side in ("actor", "critic"):
         weight, bias = (f"agent.{side}.encoder.network.0.{name}" for name in ("weight", "bias"))

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 import dist_pg
 from dist_pg.config import PolicyConfig
-from dist_pg.policies.networks import Agent
+from dist_pg.policies.networks import ActorCritic
 from dist_pg.policies.numpy_policy import NumpyPolicy
 from dist_pg.spaces import Spaces
 from dist_pg.tracking import mlflow_model
 from tests.simulators import Windy
-from tests.support import metrics, newest, shake, train
+from tests.support import learn, metrics, newest, shake
 
 PARTS = {
     "a": Box(-1, 1, (2,)),
@@ -36,7 +36,7 @@ def test_a_nan_in_those_keys_reaches_the_value_and_never_the_action(hidden, memo
     camera = {"camera": Box(0, 255, (16, 16), np.uint8)} if has_camera else {}
     spaces = Spaces(Dict(PARTS | camera, seed=0), Box(-1, 1, (2,)), tuple(hidden))
     config = PolicyConfig(memory=memory, hidden=[8])
-    agent, policy = Agent(spaces, config, seed=0), NumpyPolicy(spaces, config)
+    agent, policy = ActorCritic(spaces, config, seed=0), NumpyPolicy(spaces, config)
     shake(agent)
     observation, state = spaces.observation.sample(), np.zeros((1, memory), np.float32)
     clean = spaces.rows.pack(observation)[None]
@@ -44,7 +44,7 @@ def test_a_nan_in_those_keys_reaches_the_value_and_never_the_action(hidden, memo
     spaces.rows.reals(poisoned)[:, -own:] = np.nan
     assert own == Spaces(Dict({key: PARTS[key] for key in hidden}), Discrete(2)).features
 
-    policy.adopt(agent.actor.snapshot(0))
+    policy.adopt(agent.actor.weights())
     without = spaces.of_actor.observations.encode(observation)[None]
     with torch.no_grad():
         expected = agent.actor.output(agent.actor.step(*map(torch.tensor, (without, state)))[0])
@@ -57,7 +57,7 @@ def test_a_nan_in_those_keys_reaches_the_value_and_never_the_action(hidden, memo
 
 
 def test_act_the_model_and_onnx_do_not_ask_for_them(command, tmp_path):
-    result = train(Windy, steps=256, **PRIVILEGED)
+    result = learn(Windy, steps=256, **PRIVILEGED)
     policy, cue = dist_pg.load(result), np.float32([[0.3], [-0.5]])
     expected = policy.act_batch({"cue": cue, "wind": cue})
     np.testing.assert_array_equal(policy.act_batch({"cue": cue}), expected)
@@ -84,7 +84,7 @@ def test_a_critic_that_sees_the_wind_takes_its_noise_out_of_the_gradient():
     cue = np.linspace(-1, 1, 21, dtype=np.float32)[:, None]
     errors, explained = [], []
     for env in (Windy, Unaided):
-        result = train(
+        result = learn(
             env, steps=8000, **PRIVILEGED | {"learner.critic_passes": 8, "learner.critic_lr": 0.01}
         )
         errors.append(np.square(dist_pg.load(result).act_batch(cue) - cue).mean())
@@ -94,12 +94,12 @@ def test_a_critic_that_sees_the_wind_takes_its_noise_out_of_the_gradient():
 
 
 def test_the_critics_own_moments_are_saved_and_init_from_brings_the_keys():
-    first = train(Windy, steps=640, **PRIVILEGED)
-    second = train(Windy, steps=64, lr=0, learner={"critic_lr": 0}, init_from=first.run_dir)
+    first = learn(Windy, steps=640, **PRIVILEGED)
+    second = learn(Windy, steps=64, lr=0, learner={"critic_lr": 0}, init_from=first.run_dir)
     stored = newest(second.run_dir)
     assert stored.spaces.critic_only == ("wind",)
-    assert stored.agent().critic.own_normalizer.count == 640 + 64
-    assert stored.agent().critic.own_normalizer.scale == pytest.approx(3**-0.5, abs=0.05)
+    assert stored.networks().critic.own_normalizer.count == 640 + 64
+    assert stored.networks().critic.own_normalizer.scale == pytest.approx(3**-0.5, abs=0.05)
 
 
 @pytest.mark.parametrize(
@@ -112,4 +112,4 @@ def test_the_critics_own_moments_are_saved_and_init_from_brings_the_keys():
 )
 def test_wrong_keys_are_refused(env, keys, message):
     with pytest.raises(dist_pg.InputError, match=message):
-        train(env, policy={"critic_only": keys})
+        learn(env, policy={"critic_only": keys})

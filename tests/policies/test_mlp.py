@@ -7,7 +7,7 @@ from torch import nn
 import dist_pg
 from dist_pg.policies import kernels
 from dist_pg.policies.mlp import Mlp
-from tests.support import newest, shake, train
+from tests.support import learn, newest, shake
 
 LAYERS = {"tanh": nn.Tanh(), "elu": nn.ELU(), "relu": nn.ReLU(), "silu": nn.SiLU()}
 
@@ -45,8 +45,8 @@ def test_forward_and_backward_equal_autograds(activation, hidden, is_intel, monk
 
 def test_a_checkpoint_keeps_the_activation_and_the_critics_own_widths():
     policy = {"hidden": [3], "critic_hidden": [5, 4], "activation": "silu"}
-    result = train("Ragged", steps=128, lr=0.01, policy=policy)
-    agent, seen = newest(result.run_dir).agent(), torch.tensor([[1.0, -2.0]])
+    result = learn("Ragged", steps=128, lr=0.01, policy=policy)
+    agent, seen = newest(result.run_dir).networks(), torch.tensor([[1.0, -2.0]])
     assert [len(bias) for bias in agent.actor.mlp.bias] == [3, 3]
     assert [len(bias) for bias in agent.critic.mlp.bias] == [5, 4, 1]
     standardized = by_torch(agent.critic.mlp, "silu", agent.actor.normalize(seen))
@@ -54,4 +54,4 @@ def test_a_checkpoint_keeps_the_activation_and_the_critics_own_widths():
     assert dist_pg.load(result).value(seen[0]) == pytest.approx(value)
     for name, other in {"activation": "relu", "critic_hidden": None}.items():
         with pytest.raises(dist_pg.InputError, match=f"set policy.{name} to"):
-            train("Ragged", init_from=result.run_dir, policy=policy | {name: other})
+            learn("Ragged", init_from=result.run_dir, policy=policy | {name: other})

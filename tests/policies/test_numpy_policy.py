@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from dist_pg.learning.scoring import score
-from dist_pg.learning.steps import Steps
-from tests.support import CPU, parts, shake
+from tests.support import main, on_cpu, parts, shake
 
 
 @given(
@@ -36,19 +35,19 @@ def test_a_batch_has_ratio_one_under_the_policy_that_sampled_it(
         policy=policy,
         sampling={"whole_episodes": whole_episodes},
     )
-    shake(learner.agent, seed=seed)
-    learner.agent.actor.normalizer.update(torch.tensor([[0.0, 1.0], [5.0, -2.0]]))
-    batches = [sampler.sample(learner.snapshot(), fragment).batch for fragment in (3, 1, 9)]
-    steps = Steps.join([Steps.from_batch(batch, CPU) for batch in batches])
-    assert score(learner.agent, steps, learner.config).log_ratio.abs().max() < 1e-3
+    shake(main(learner).networks, seed=seed)
+    main(learner).networks.actor.normalizer.update(torch.tensor([[0.0, 1.0], [5.0, -2.0]]))
+    batches = [sampler.sample(learner.snapshot(), fragment).batches[0] for fragment in (3, 1, 9)]
+    steps = Steps.join([on_cpu(batch) for batch in batches])
+    assert score(main(learner).networks, steps, learner.config).log_ratio.abs().max() < 1e-3
 
 
 def sampled_actions(continuous):
     learner, sampler = parts("Ragged", env_kwargs={"continuous": continuous})
-    bias = learner.agent.actor.mlp.layers[-1][1]
+    bias = main(learner).networks.actor.mlp.layers[-1][1]
     bias.data[:] = torch.tensor([1.0, -1.0, 0.0])[: len(bias)]
-    learner.agent.actor.mlp.layers[-1][0].data.zero_()
-    return sampler.sample(learner.snapshot(), 1000).batch.action, learner.config.policy
+    main(learner).networks.actor.mlp.layers[-1][0].data.zero_()
+    return sampler.sample(learner.snapshot(), 1000).batches[0].action, learner.config.policy
 
 
 def test_gaussian_actions_follow_their_distribution():

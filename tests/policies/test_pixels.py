@@ -8,20 +8,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from dist_pg.learning.gradients import log_prob_and_backward
 from gymnasium.spaces import Box, Dict, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 
 import dist_pg
 from dist_pg.learning import critic
-from dist_pg.learning.gradients import log_prob_and_backward
 from dist_pg.learning.scoring import score
-from dist_pg.learning.steps import Steps
 from dist_pg.policies import unpacking
 from dist_pg.process import user_code
 from dist_pg.spaces import Spaces
 from dist_pg.spaces.leaves import stack
-from tests.support import CPU, parts, shake, train
+from tests.support import learn, main, on_cpu, parts, shake
 from tests.toys import Bars
 
 LEAVES = [
@@ -62,12 +61,12 @@ def test_bytes_score_as_floats_do_and_stay_bytes_in_the_replay(shared, memory):
     learner, sampler = parts(
         user_code.name_of(Gauged), policy={"shared_encoder": shared, "memory": memory}
     )
-    agent, batch = learner.agent, sampler.sample(learner.snapshot(), 40).batch
+    agent, batch = main(learner).networks, sampler.sample(learner.snapshot(), 40).batches[0]
     learner.update([batch])
     assert learner._replay.usable(1, 9)[0].steps.observation.dtype == torch.uint8
     assert agent.actor.normalizer.shift[0].item() == pytest.approx(50, abs=0.3)
     shake(agent, 0.05)
-    steps = Steps.from_batch(batch, CPU)
+    steps = on_cpu(batch)
     as_floats = Steps(
         **vars(steps)
         | {
@@ -82,7 +81,7 @@ def test_bytes_score_as_floats_do_and_stay_bytes_in_the_replay(shared, memory):
 
 def test_the_critics_error_alone_trains_a_shared_encoder_as_autograd_says():
     learner, sampler = parts("Bars", policy={"shared_encoder": True})
-    agent, steps = learner.agent, Steps.from_batch(sampler.sample(learner.snapshot(), 8).batch, CPU)
+    agent, steps = main(learner).networks, on_cpu(sampler.sample(learner.snapshot(), 8).batches[0])
     shake(agent, 0.1)
     scored = score(agent, steps, learner.config)
     assert agent.critic.encoder is None
@@ -97,12 +96,12 @@ def test_the_critics_error_alone_trains_a_shared_encoder_as_autograd_says():
     expected = torch.autograd.grad(-0.25 * (value - scored.value_target).square().sum(), weights)
     for weight, gradient in zip(weights, expected, strict=True):
         torch.testing.assert_close(weight.grad, gradient, atol=1e-4, rtol=1e-3)
-    assert not learner.optimizers["critic"].gradient.any()
+    assert not main(learner).optimizers["critic"].gradient.any()
 
 
 @pytest.mark.parametrize("shared", [False, True])
 def test_it_learns_from_pictures_and_knows_what_it_will_earn(shared):
-    result = train("Bars", steps=5000, policy={"shared_encoder": shared})
+    result = learn("Bars", steps=5000, policy={"shared_encoder": shared})
     picture = np.zeros((16, 16, 1), np.uint8)
     picture[3] = 255
     assert result.return_mean > 0.9
@@ -112,10 +111,10 @@ def test_it_learns_from_pictures_and_knows_what_it_will_earn(shared):
 @pytest.mark.parametrize("images", ["auto", "bounded"])
 def test_bytes_lose_the_mean_of_all_images_so_far_unless_they_go_by_their_bounds(images):
     learner, sampler = parts(user_code.name_of(Gauged), policy={"images": images})
-    actor, pictures = learner.agent.actor, []
+    actor, pictures = main(learner).networks.actor, []
     for fragment in (3, 20, 9):
-        batch = sampler.sample(learner.snapshot(), fragment).batch
-        learner.agent.update_normalizers(rows := Steps.from_batch(batch, CPU).observation)
+        batch = sampler.sample(learner.snapshot(), fragment).batches[0]
+        main(learner).networks.update_normalizers(rows := on_cpu(batch).observation)
         pictures.append(rows[:, 4:].numpy())  # after the gauge's four bytes
     mean = np.concatenate(pictures).mean(0)
     expected = (pictures[-1] - mean) / 51 if images == "auto" else pictures[-1] / 255
@@ -124,11 +123,11 @@ def test_bytes_lose_the_mean_of_all_images_so_far_unless_they_go_by_their_bounds
 
 def test_what_a_byte_cannot_hold_is_refused():
     with pytest.raises(dist_pg.InputError, match="give the space a float type"):
-        train(Gauged, env_kwargs={"scale": 0.5})
+        learn(Gauged, env_kwargs={"scale": 0.5})
     with pytest.raises(dist_pg.TrainingError, match="observation is not finite"):
-        train(lambda: Gauged(gauge=np.nan))
+        learn(lambda: Gauged(gauge=np.nan))
     with pytest.raises(dist_pg.InputError, match="needs an image"):
-        train("CartPole-v1", policy={"shared_encoder": True})
+        learn("CartPole-v1", policy={"shared_encoder": True})
 
 
 @pytest.mark.slow
@@ -149,7 +148,7 @@ for _ in range(12):
 
 @pytest.mark.slow
 def test_pong_trains_from_envpool_and_raw_frames_get_advice(command):
-    result = train("envpool:Pong-v5", steps=128)
+    result = learn("envpool:Pong-v5", steps=128)
     assert dist_pg.evaluate(result, 1).return_mean <= -19
     (advice,) = command("check", "ale_py:ALE/Pong-v5", "--json").json["warnings"][:1]
     assert "envpool:Pong-v5" in advice and "AtariPreprocessing" in advice

@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
+from dist_pg.presets import derived
 from gymnasium.spaces import Box, Dict, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 
 import dist_pg
-from dist_pg import presets
 from dist_pg.commands.config import config as shown
 from dist_pg.config import DERIVED, changes
 from dist_pg.config.settings import SOMETIMES_DERIVED
 from dist_pg.evaluation.labels import labels
-from dist_pg.presets import derived
+from dist_pg.planning import targets
 from dist_pg.spaces import Spaces
 from tests.support import SAMPLES, newest, train
 
@@ -20,7 +20,7 @@ def robot(inputs, entries):
 
 
 def resolved(spaces, **settings):
-    return presets.resolve("Own-v0", settings, spaces)
+    return targets.without_task("Own-v0", settings, spaces)
 
 
 @pytest.mark.parametrize(
@@ -117,12 +117,12 @@ def test_the_listed_names_are_those_that_are_derived():
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Hopper-v5"])
 def test_whole_episodes_keep_their_four_environments_a_worker_in_version_1(env):
-    config = presets.resolve(env, {"version": 1, "estimator": "reinforce", "workers": 3})
+    config = targets.without_task(env, {"version": 1, "estimator": "reinforce", "workers": 3})
     assert config.parallel_envs == 12
 
 
 def test_a_resume_that_sets_the_environments_overrides_the_stored_count_for_each_worker():
-    stored = presets.resolve("Hopper-v5", {"version": 1})
+    stored = targets.without_task("Hopper-v5", {"version": 1})
     assert changes.for_resume(stored, {"sampling.envs": 10}).parallel_envs == 10
 
 

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dist_pg import presets
 from dist_pg.config import validate, yaml_text
 from dist_pg.errors import InputError
+from dist_pg.planning import asking, targets
 
 CLEAN = "env: Hopper-v5\nlr: 0.0001\nsteps: 1000000\nlearner:\n  passes: 3\n"
 
@@ -12,7 +12,7 @@ CLEAN = "env: Hopper-v5\nlr: 0.0001\nsteps: 1000000\nlearner:\n  passes: 3\n"
 def from_file(tmp_path, content, **overrides):
     file = tmp_path / "config.yaml"
     file.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return presets.resolve(str(file), overrides)
+    return targets.without_task(str(file), overrides)
 
 
 @pytest.mark.parametrize(
@@ -33,9 +33,9 @@ def test_a_file_as_people_save_it_equals_the_clean_one(tmp_path, content):
 
 
 def test_numbers_are_the_same_from_a_file_and_from_the_command_line(tmp_path):
-    typed = presets.parse_assignments(["lr=1e-4", "steps=1.5k", "env_kwargs.dt=1e-3"])
+    typed = asking.parse_assignments(["lr=1e-4", "steps=1.5k", "env_kwargs.dt=1e-3"])
     text = "env: X-v0\nlr: 1e-4\nsteps: 1500\nenv_kwargs: {dt: 1e-3}"
-    config = presets.resolve("X-v0", typed)
+    config = targets.without_task("X-v0", typed)
     assert config == from_file(tmp_path, text)
     assert (config.lr, config.steps, config.env_kwargs) == (0.0001, 1500, {"dt": 0.001})
 
@@ -47,8 +47,8 @@ def test_text_stays_text(tmp_path):
 
 
 def test_flags_beat_the_file_which_beats_the_preset(tmp_path):
-    preset = presets.resolve("CartPole-v1", {}).steps
-    assert preset != presets.resolve("Other-v0", {}).steps
+    preset = targets.without_task("CartPole-v1", {}).steps
+    assert preset != targets.without_task("Other-v0", {}).steps
     assert from_file(tmp_path, "env: CartPole-v1").steps == preset
     assert from_file(tmp_path, "env: CartPole-v1\nsteps: 7").steps == 7
     config = from_file(tmp_path, CLEAN, steps=9, learner={"window": 2})
@@ -116,7 +116,7 @@ json_values = st.recursive(
 @given(kwargs=st.dictionaries(st.text(), json_values, max_size=3), lr=st.floats(0, 1))
 def test_a_resolved_config_reads_back_the_same(kwargs, lr):
     settings = {"env_kwargs": kwargs, "lr": lr, "weight_cap": "inf"}
-    resolved = presets.resolve("Hopper-v5", settings).resolved()
+    resolved = targets.without_task("Hopper-v5", settings).resolved()
     text = yaml_text.dump(resolved)
     assert validate(yaml_text.parse(text.encode(), source="")).resolved() == resolved
 
@@ -128,10 +128,10 @@ def test_fragments_shrink_with_more_workers_down_to_a_floor(workers, fragment):
 
 
 def test_a_default_max_lag_follows_a_new_worker_count_and_a_chosen_one_stays():
-    default = presets.resolve("X", {"sampling.fresh_steps": 256, "learner.max_reuse": 1})
+    default = targets.without_task("X", {"sampling.fresh_steps": 256, "learner.max_reuse": 1})
     assert default.changed(workers=64).lag_bound > default.lag_bound
     assert validate(default.resolved()).changed(workers=64).lag_bound == default.lag_bound
 
 
 def test_the_default_max_lag_allows_for_whole_episodes_that_fill_an_update():
-    assert presets.resolve("X", {"estimator": "reinforce", "workers": 8}).lag_bound >= 16
+    assert targets.without_task("X", {"estimator": "reinforce", "workers": 8}).lag_bound >= 16

@@ -5,9 +5,8 @@ import pytest
 
 from dist_pg.errors import TrainingError
 from dist_pg.learning.scoring import score
-from dist_pg.learning.steps import Steps
 from dist_pg.sampling.seeds import Seeds
-from tests.support import CPU, parts
+from tests.support import main, on_cpu, parts
 
 
 def next_observations(steps):
@@ -20,7 +19,7 @@ def test_episodes_are_counted_across_fragments_and_no_pair_spans_a_reset(length)
     deliveries = [sampler.sample(learner.snapshot(), size) for size in (4, 1, 7, 3)]
     episodes = [episode for delivery in deliveries for episode in delivery.episodes]
     assert episodes == [(length, length)] * (4 * 15 // length)
-    steps = Steps.join([Steps.from_batch(delivery.batch, CPU) for delivery in deliveries])
+    steps = Steps.join([on_cpu(delivery.batches[0]) for delivery in deliveries])
     assert (next_observations(steps) == steps.observation + 1).all()
     assert (steps.terminated == (steps.observation[:, 0] == length - 1)).all()
 
@@ -28,14 +27,14 @@ def test_episodes_are_counted_across_fragments_and_no_pair_spans_a_reset(length)
 def test_an_environment_that_never_ends_gives_batches_and_no_episodes():
     learner, sampler = parts("Endless")
     delivery = sampler.sample(learner.snapshot(), 5)
-    assert (delivery.batch.steps, delivery.episodes) == (20, [])
+    assert (delivery.batches[0].steps, delivery.episodes) == (20, [])
 
 
 def test_ratios_are_one_though_actions_are_clipped_and_then_zeroed_in_place():
     learner, sampler = parts("Vandal", policy={"initial_std": 3})
-    batch = sampler.sample(learner.snapshot(), 50).batch
+    batch = sampler.sample(learner.snapshot(), 50).batches[0]
     assert np.abs(batch.action).max() > 3
-    scored = score(learner.agent, Steps.from_batch(batch, CPU), learner.config)
+    scored = score(main(learner).networks, on_cpu(batch), learner.config)
     assert scored.log_ratio.abs().max() < 1e-5
 
 
@@ -43,14 +42,14 @@ def test_whole_episodes_run_from_start_to_end_under_one_snapshot():
     learner, sampler = parts("Ragged", sampling={"whole_episodes": True})
     for _ in range(5):
         delivery = sampler.sample(learner.snapshot(), 6)
-        steps = Steps.from_batch(delivery.batch, CPU)
+        steps = on_cpu(delivery.batches[0])
         assert (steps.terminated == steps.last).all()
         ages = np.concatenate([np.arange(length) for length in steps.lengths])
         assert steps.observation[:, 0].tolist() == ages.tolist()
         assert steps.final_observation[:, 0].tolist() == steps.lengths.tolist()
         sums = [part.sum().item() for part in steps.reward.split(steps.lengths.tolist())]
         assert sorted(delivery.episodes) == sorted(zip(sums, steps.lengths, strict=True))
-        assert delivery.batch.length.min() >= 6
+        assert delivery.batches[0].length.min() >= 6
 
 
 def test_whole_episodes_that_never_end_are_refused_with_the_fix():
@@ -61,7 +60,7 @@ def test_whole_episodes_that_never_end_are_refused_with_the_fix():
 
 def test_memory_is_carried_across_fragments_and_cleared_at_an_episodes_end():
     learner, sampler = parts("Counting", policy={"memory": 4})
-    memories = [sampler.sample(learner.snapshot(), 1).batch.memory for _ in range(5)]
+    memories = [sampler.sample(learner.snapshot(), 1).batches[0].memory for _ in range(5)]
     assert [bool(memory.any()) for memory in memories] == [False, True, True, False, True]
 
 

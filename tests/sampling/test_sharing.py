@@ -5,22 +5,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dist_pg import presets
 from dist_pg.envs import finding
 from dist_pg.envs.batched.built_in_envs import BuiltInEnvs
 from dist_pg.envs.one_by_one import GymnasiumEnvs
 from dist_pg.envs.protocol import Share
+from dist_pg.planning import targets
 from dist_pg.progress import advice
 from dist_pg.progress.life_table import LifeTable
 from dist_pg.sampling.sampler import Sampler
-from tests.support import assignment, metrics, parts, train
+from tests.support import assignment, learn, metrics, parts
 
 SHARED = {"sampling.envs_per_worker": None, "sampling.stagger": True}
 
 
 @given(envs=st.integers(1, 300), workers=st.integers(0, 300), with_room=st.integers(1, 300))
 def test_workers_with_room_divide_all_the_environments_evenly(envs, workers, with_room):
-    config = presets.resolve("X", {"sampling.envs": envs, "workers": workers})
+    config = targets.without_task("X", {"sampling.envs": envs, "workers": workers})
     among = min(with_room, max(workers, 1))
     shares = [config.envs_of_worker(rank, among) for rank in range(among)]
     assert sum(shares) == max(envs, workers)
@@ -28,7 +28,9 @@ def test_workers_with_room_divide_all_the_environments_evenly(envs, workers, wit
 
 
 def test_the_learner_gets_the_same_data_from_any_number_of_workers_that_the_run_can_use():
-    configs = [presets.resolve("X", {"workers": n, "sampling.envs": 64}) for n in (1, 2, 7, 64)]
+    configs = [
+        targets.without_task("X", {"workers": n, "sampling.envs": 64}) for n in (1, 2, 7, 64)
+    ]
     shapes = {
         (each.parallel_envs, each.fragment, each.fresh_steps, each.lag_bound) for each in configs
     }
@@ -36,16 +38,18 @@ def test_the_learner_gets_the_same_data_from_any_number_of_workers_that_the_run_
 
 
 def test_with_too_many_workers_the_batch_grows_unless_it_was_given(caplog):
-    free = presets.resolve("X", {"workers": 1000})
+    free = targets.without_task("X", {"workers": 1000})
     assert (free.fresh_steps, free.updates_per_round) == (16_000, 1)
-    advice.before_training(free)
+    advice.about_workers(free)
     assert f"can use {free.sampling.fresh_steps // 16} workers" in caplog.text
-    assert presets.resolve("X", {"workers": 1000, "sampling.fresh_steps": 999}).fresh_steps == 999
+    assert (
+        targets.without_task("X", {"workers": 1000, "sampling.fresh_steps": 999}).fresh_steps == 999
+    )
 
 
 def test_a_given_count_for_each_worker_wins():
     settings = {"workers": 3, "sampling": {"envs": 64, "envs_per_worker": 5}}
-    config = presets.resolve("X", settings)
+    config = targets.without_task("X", settings)
     assert (config.parallel_envs, config.envs_of_worker(0, among=1)) == (15, 5)
 
 
@@ -59,10 +63,10 @@ def test_staggered_episodes_end_at_even_intervals_and_only_whole_ones_are_report
     shared = assignment("Swimmer-v5", **SHARED | settings)
     assert (shared.backend == "gymnasium") == (backend == "gymnasium")
     delivery = Sampler(shared, 0).sample(parts("Swimmer-v5")[0].snapshot(), 100)
-    first, second = np.argwhere(delivery.batch.truncated.T)[:, 1].reshape(10, 2).T
+    first, second = np.argwhere(delivery.batches[0].truncated.T)[:, 1].reshape(10, 2).T
     assert (second - first == 50).all()
     assert 2 <= np.diff(np.sort(first)).min() <= np.diff(np.sort(first)).max() <= 8
-    assert not delivery.batch.terminated.any()
+    assert not delivery.batches[0].terminated.any()
     assert [length for _, length in delivery.episodes] == [50] * (10 + (first == 49).sum())
 
 
@@ -100,9 +104,9 @@ def test_a_sampler_that_is_resized_reports_true_episodes_and_repeats_no_stream()
     for count in (3, 1, 5, 5, 2, 6):
         sampler.resize(count)
         delivery = sampler.sample(learner.snapshot(), 7)
-        assert delivery.batch.steps == 7 * count
+        assert delivery.batches[0].steps == 7 * count
         episodes += delivery.episodes
-        draws += delivery.batch.observation[..., 0].ravel().tolist()
+        draws += delivery.batches[0].observation[..., 0].ravel().tolist()
     assert set(episodes) == {(10, 10)}
     assert len(set(draws)) == len(draws)
 
@@ -128,7 +132,7 @@ def test_with_many_environments_the_return_is_the_recent_policys():
 
     settings = {"sampling.envs": 512, "sampling.fresh_steps": 5120, "learner.minibatch": 5120}
     settings |= {"env_kwargs.max_episode_steps": 100, "callbacks": [raise_pay]}
-    result = train("Levelled", steps=5120 * 12, **SHARED | settings)
+    result = learn("Levelled", steps=5120 * 12, **SHARED | settings)
     assert metrics(result.run_dir)[9]["episode/return"] == 0
     assert result.return_mean > 90  # The episodes that have just ended earned about 20.
 
@@ -138,5 +142,5 @@ def test_a_worker_steps_mujoco_on_the_cores_that_it_reserves():
     for cpus, threads in ((0.5, 1), (2, 2)):
         learner, sampler = parts("Hopper-v5", cluster={"cpus_per_worker": cpus})
         assert sampler._envs.task.physics.nthread == threads
-        batches.append(sampler.sample(learner.snapshot(), 30).batch)
+        batches.append(sampler.sample(learner.snapshot(), 30).batches[0])
     np.testing.assert_array_equal(batches[0].observation, batches[1].observation)

@@ -8,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dist_pg
-from dist_pg.learning.steps import Steps
 from dist_pg.process import user_code
 from dist_pg.sampling import spoilage
-from tests.support import CPU, metrics, parts, train
+from tests.support import learn, metrics, on_cpu, parts
 from tests.toys import Toy
 
 
@@ -61,13 +60,13 @@ def test_no_batch_holds_the_part_of_an_episode_that_has_its_fault(
             delivery = sampler.sample(learner.snapshot(), fragment)
             spoiled, steps = (
                 spoiled + delivery.spoiled_episodes,
-                Steps.from_batch(delivery.batch, CPU),
+                on_cpu(delivery.batches[0]),
             )
             age, is_doomed = steps.observation.T
             assert set(delivery.episodes) <= {(6, 6)} and (steps.reward == 1).all()
             assert (steps.final_observation[:, 0] == age[steps.last] + 1).all()
             assert (age.roll(-1) == age + 1)[~steps.last].all()
-            assert (age[steps.opens_column].numpy() == delivery.first_age).all()
+            assert (age[steps.opens_lane].numpy() == delivery.first_age).all()
             assert not steps.memory[age[steps.last.roll(1)] == 0].any()
             # Of a doomed episode, only a start that an earlier batch has already taken.
             assert not (is_doomed.bool() & ((age + 1 >= at) | whole_episodes)).any()
@@ -76,7 +75,7 @@ def test_no_batch_holds_the_part_of_an_episode_that_has_its_fault(
 
 def test_the_run_goes_on_counts_them_and_says_so_once(capfd):
     kwargs = {"field": "observation", "at": 3, "share": 0.02}
-    result = train(Glitching, env_kwargs=kwargs, steps=6000)
+    result = learn(Glitching, env_kwargs=kwargs, steps=6000)
     assert result.return_mean == 6
     assert 8 < metrics(result.run_dir)[-1]["episode/spoiled"] < 40
     assert capfd.readouterr().err.count("observation is not finite") == 1
@@ -89,4 +88,4 @@ def test_a_vector_environment_that_stays_broken_ends_the_run(monkeypatch):
         return gymnasium.make_vec("Poisoned-v0", num_envs, "sync", field="reward")
 
     with pytest.raises(dist_pg.TrainingError, match="That episode does not end"):
-        train(make)
+        learn(make)

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import dist_pg
 from dist_pg.trainer import live_control, reuse
-from tests.support import SMALL, metrics, newest, parts, toy
+from tests.support import SMALL, main, metrics, newest, parts, toy
 
 HEALTHY = {"most": 4, "ess": 0.9, "kl": 0.01, "idle_cores": 1}
 
@@ -52,7 +52,7 @@ def test_more_passes_do_not_hurry_the_std():
     for factor in (1, 4):
         learner, sampler = parts("Pendulum-v1", **{"learner.optimizer": "adam", "lr": 1e-5})
         learner.config = reuse.with_reuse(learner.config, factor)
-        before = learner.agent.actor.distribution.log_std.item()
-        learner.update([sampler.sample(learner.snapshot(), 16).batch])
-        changes.append(learner.agent.actor.distribution.log_std.item() - before)
+        before = main(learner).networks.actor.distribution.log_std.item()
+        learner.update([sampler.sample(learner.snapshot(), 16).batches[0]])
+        changes.append(main(learner).networks.actor.distribution.log_std.item() - before)
     assert changes[1] == pytest.approx(changes[0], rel=0.05) != 0

@@ -22,7 +22,7 @@ def tensors(run_dir):
 def test_a_run_with_no_workers_repeats_bit_for_bit(name, lag):
     first, again, other = (train(name, steps=640, lag=lag, seed=seed) for seed in (1, 1, 2))
     torch.testing.assert_close(tensors(again.run_dir), tensors(first.run_dir), rtol=0, atol=0)
-    name = "agent.actor.normalizer.mean"
+    name = "main/networks.actor.normalizer.mean"
     assert not torch.equal(tensors(other.run_dir)[name], tensors(first.run_dir)[name])
 
 
@@ -106,7 +106,7 @@ def test_a_stopped_run_resumes_with_its_schedule_and_its_adam_state():
         train("Noise", steps=1000, lr=1e-3, out="run", **settings)
     assert json.loads(Path("run/run.json").read_text())["status"] == "KILLED"
     saved = tensors("run")
-    assert saved["adam.actor.count"] > 0
+    assert saved["main/optimizer.actor.count"] > 0
     dist_pg.resume("run", steps=600)  # which restores the learner, and saves it again
     torch.testing.assert_close(tensors("run"), saved, rtol=0, atol=0)
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -14,9 +14,7 @@ from dist_pg.envs.batched.built_in_task import Outcome
 from dist_pg.envs.batched.contacts import with_listed_pairs
 from dist_pg.envs.batched.stepping import BatchedEnvs
 from dist_pg.envs.protocol import Share
-
-if TYPE_CHECKING:
-    from dist_pg.envs.task import Task
+from dist_pg.envs.task import Task
 
 
 class BuiltInEnvs(BatchedEnvs):
@@ -24,7 +22,7 @@ class BuiltInEnvs(BatchedEnvs):
 
     task: Any  # a `BuiltInTask`, whose observation is a list and whose outcome is an `Outcome`
 
-    def __init__(self, task: "Task", share: Share) -> None:
+    def __init__(self, task: Task, share: Share) -> None:
         with task.make() as env:
             original: Any = env.unwrapped
         super().__init__(share, frame_skip=original.frame_skip, time_limit=task.time_limit)

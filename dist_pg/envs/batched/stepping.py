@@ -2,6 +2,7 @@
 
 import ctypes
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -62,8 +63,8 @@ class BatchedEnvs(ABC):
         self._reset_physics(ids)
         self._age[ids] = 0
 
-    def limit_episodes(self, columns: np.ndarray, steps: np.ndarray) -> None:
-        self._age[columns] = self._time_limit - steps
+    def limit_episodes(self, lanes: np.ndarray, steps: np.ndarray) -> None:
+        self._age[lanes] = self._time_limit - steps
 
     def close(self) -> None:  # noqa: B027
         """The simulations hold nothing but memory."""
@@ -89,7 +90,9 @@ def stop_profiler() -> None:
     """MuJoCo's Python package times every stage of a step, which takes a fifth of the step.
 
     The C library skips that while `mjcb_time` is null, but `mujoco.set_mjcb_time(None)` would
-    put the package's clock back, so the pointer is cleared directly.
+    put the package's clock back, so the pointer is cleared directly. That is no public
+    interface; where the pointer is not found, steps are only slower.
     """
     for library in Path(mujoco.__file__).parent.glob("*mujoco.*"):
-        ctypes.c_void_p.in_dll(ctypes.CDLL(str(library)), "mjcb_time").value = None
+        with suppress(OSError, ValueError):
+            ctypes.c_void_p.in_dll(ctypes.CDLL(str(library)), "mjcb_time").value = None

@@ -1,14 +1,17 @@
-"""Update rules. Each takes the coefficients as given, so staleness is corrected once."""
+"""Update rules: each lowers the loss of `loss.py` in its way, and returns the gradient's norm."""
 
 from collections.abc import Callable
 
-from dist_pg.learning.rules import adam, clip, natural
-from dist_pg.learning.rules.update import Outcome, Update
+from torch import Tensor
 
-RULES: dict[str, Callable[[Update], Outcome]] = {
+from dist_pg.learning import epochs
+from dist_pg.learning.rules import adam, natural
+from dist_pg.learning.update import Update
+
+RULES: dict[str, Callable[[Update], Tensor]] = {
     "adam": adam.step,
-    "clip": clip.step,
-    "ppo": clip.ppo_step,
+    "clip": epochs.train_actor,
+    "ppo": epochs.train_actor,
     "natural": natural.step,
     "trpo": natural.step_with_line_search,
 }

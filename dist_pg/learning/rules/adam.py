@@ -1,43 +1,41 @@
-"""`adam`: one Adam step along the estimate (Kingma and Ba, 2015)."""
+"""`adam`: one Adam step on the loss over the whole replay (Kingma and Ba, 2015)."""
 
 import torch
 from torch import Tensor
 
 from dist_pg.estimators.baselines import optimally_baselined
-from dist_pg.learning.gradients import log_prob_and_backward
-from dist_pg.learning.rules.update import Outcome, Update, whole_gradient
+from dist_pg.learning.update import Update
 from dist_pg.policies.memory import Sequences
 
 
-def step(update: Update) -> Outcome:
-    optimizer, log_prob = update.optimizer, update.scored.log_prob
-    optimizer.gradient.copy_(estimate(update))
-    optimizer.ascend(update.config.lr * update.step_scale)
-    return Outcome(log_prob, torch.full_like(log_prob, torch.inf), optimizer.take_mean_norm())
+def step(update: Update) -> Tensor:
+    gradient(update)
+    update.optimizer.step(update.lr, update.replay.config.learner.std_lr_factor)
+    return update.optimizer.take_mean_norm()
 
 
-def estimate(update: Update) -> Tensor:
-    """The gradient of the actor's whole objective, as a flat vector."""
-    scored, steps = update.scored, update.scored.steps
-    if update.config.learner.baseline != "optimal":
-        return whole_gradient(update, scored.coefficient)
+def gradient(update: Update) -> Tensor:
+    """It stays in `optimizer.gradient`."""
+    if update.replay.config.learner.baseline != "optimal":
+        return update.gradient()
+    # This baseline differs by parameter, so the estimate takes the place of the surrogate's.
+    batch = update.scored.batch
+    lane = batch.opens_lane.cumsum(0)[batch.last]
+    estimate = optimally_baselined(*_by_episode(update), group=lane).sum(0) / batch.steps
+    return update.gradient(coefficient=torch.zeros_like(batch.reward)).sub_(estimate)
 
-    column = steps.opens_column.cumsum(0)[steps.last_rows]
-    total = optimally_baselined(*_by_episode(update), group=column).sum(0)
-    return total / len(steps) + whole_gradient(update, torch.zeros_like(scored.weight))
 
-
+@torch.enable_grad()
 def _by_episode(update: Update) -> tuple[Tensor, Tensor]:
     """Each episode's `sum_t C_t grad log pi` and `sum_t w_t grad log pi`."""
-    scored, steps = update.scored, update.scored.steps
-    columns = scored.inputs, steps.action, scored.coefficient, scored.weight
-    episodes = zip(*(column.split(steps.lengths.tolist()) for column in columns), strict=True)
-    estimates, scores = [], []
+    actor, scored, batch = update.replay.networks.actor, update.scored, update.scored.batch
+    columns = scored.inputs, batch.action, scored.coefficient, scored.weight
+    episodes = zip(*(column.split(batch.lengths.tolist()) for column in columns), strict=True)
+    estimates: list[Tensor] = []
+    scores: list[Tensor] = []
     for index, (inputs, action, coefficient, weight) in enumerate(episodes):
-        alone = Sequences(steps.lengths[index : index + 1], steps.memory[index : index + 1])
-        _, backward = log_prob_and_backward(update.actor, inputs, action, alone)
-        backward(coefficient)
-        estimates.append(update.optimizer.gradient.clone())
-        backward(weight)
-        scores.append(update.optimizer.gradient.clone())
+        alone = Sequences(batch.lengths[index : index + 1], batch.memory[index : index + 1])
+        log_prob = actor.distribution.log_prob(actor.output_for(inputs, alone), action)
+        for sums, factor in ((estimates, coefficient), (scores, weight)):
+            sums.append(update.optimizer.differentiate(factor @ log_prob, again=True).clone())
     return torch.stack(estimates), torch.stack(scores)

@@ -3,64 +3,67 @@
 The first is Kakade's (2001), and the second adds the line search of Schulman et al. (2015).
 """
 
-import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from dist_pg.learning.rules.update import (
-    ALL_ROWS,
-    Outcome,
-    Update,
-    bounded_ratio,
-    headroom,
-    whole_gradient,
-)
+from dist_pg.learning import loss
+from dist_pg.learning.update import Update
 
 BACKTRACKS = 10
 BACKTRACK_FACTOR = 0.7
 
 
-def step(update: Update) -> Outcome:
-    gradient = _gradient(update)
+def step(update: Update) -> Tensor:
+    gradient = update.gradient()
     update.optimizer.weights.add_(full_step(update, gradient))
-    return _outcome(update, gradient)
+    return torch.linalg.vector_norm(gradient)
 
 
-def step_with_line_search(update: Update) -> Outcome:
-    """Shrink the step until it keeps the KL budget and improves the objective, or take none."""
-    scored, distribution = update.scored, update.actor.distribution
-    weights, gradient = update.optimizer.weights, _gradient(update)
+@torch.no_grad()
+def step_with_line_search(update: Update) -> Tensor:
+    """Shrink the step until it keeps the KL budget and lowers the loss, or take none."""
+    distribution, weights = update.replay.networks.actor.distribution, update.optimizer.weights
+    gradient = update.gradient()
     start, change = weights.clone(), full_step(update, gradient)
-    old = tuple(part.detach().clone() for part in distribution.natural_form(scored.output))
-    budget = update.config.learner.kl_budget * update.step_scale
+    old = tuple(part.clone() for part in distribution.natural_form(update.scored.output))
+    budget = update.replay.config.learner.kl_budget * update.lr_scale
 
-    with torch.no_grad():
-        before = _objective(update, scored.output)
-        for backtracks in range(BACKTRACKS):
-            weights.copy_(start + BACKTRACK_FACTOR**backtracks * change)
-            output = _output(update)
-            kl = distribution.kl(old, distribution.natural_form(output)).mean()
-            if kl <= budget and _objective(update, output) > before:
-                break
-        else:
-            weights.copy_(start)
-    return _outcome(update, gradient)
+    before = _loss(update, update.scored.output)
+    for backtracks in range(BACKTRACKS):
+        weights.copy_(start + BACKTRACK_FACTOR**backtracks * change)
+        output = _output(update)
+        kl = distribution.kl(old, distribution.natural_form(output)).mean()
+        if kl <= budget and _loss(update, output) < before:
+            break
+    else:
+        weights.copy_(start)
+    return torch.linalg.vector_norm(gradient)
 
 
 def full_step(update: Update, gradient: Tensor) -> Tensor:
-    """`x = F^-1 g`, scaled so that `x F x / 2` is the KL budget; F includes the damping."""
-    settings, product = update.config.learner, fisher_product(update)
-    direction = conjugate_gradients(product, gradient, settings.cg_iterations)
+    """`x = -F^-1 g`, scaled so that `x F x / 2` is the KL budget; F includes the damping."""
+    settings, fisher = update.replay.config.learner, fisher_product(update)
+    is_held = update.optimizer.is_log_std & (settings.std_lr_factor == 0)
+
+    def product(vector: Tensor) -> Tensor:
+        return fisher(vector).masked_fill(is_held, 0)
+
+    goal = gradient.neg().masked_fill(is_held, 0)
+    direction = conjugate_gradients(product, goal, settings.cg_iterations)
     curvature = direction @ product(direction)
-    scale = (2 * settings.kl_budget * update.step_scale / curvature).sqrt()
+    scale = (2 * settings.kl_budget * update.lr_scale / curvature).sqrt()
     return direction * scale.where(curvature > 0, 0).nan_to_num(posinf=0)
 
 
 def fisher_product(update: Update) -> Callable[[Tensor], Tensor]:
     """`v -> (F + damping) v`, where F is the Hessian of the mean KL from today's policy."""
-    distribution, parameters = update.actor.distribution, update.optimizer.parameters
+    distribution, parameters = (
+        update.replay.networks.actor.distribution,
+        update.optimizer.parameters,
+    )
     with torch.enable_grad():
         new = distribution.natural_form(_output(update))
         kl = distribution.kl(tuple(part.detach() for part in new), new).mean()
@@ -72,7 +75,7 @@ def fisher_product(update: Update) -> Callable[[Tensor], Tensor]:
             slope, parameters, vector, retain_graph=True, materialize_grads=True
         )
         flat = torch.cat([part.reshape(-1) for part in parts])
-        return flat + update.config.learner.cg_damping * vector
+        return flat + update.replay.config.learner.cg_damping * vector
 
     return product
 
@@ -94,30 +97,10 @@ def conjugate_gradients(product: Callable[[Tensor], Tensor], goal: Tensor, steps
     return solution
 
 
-def _headroom(update: Update) -> Tensor:
-    bound = update.config.learner.behavior_bound
-    return headroom(update.scored, clip_range=math.inf, behavior_bound=bound)
-
-
 def _output(update: Update) -> Tensor:
-    return update.actor.output_for(update.scored.inputs, update.scored.steps.sequences)
+    return update.replay.networks.actor.output_for(update.scored.inputs, update.replay.sequences)
 
 
-def _gradient(update: Update) -> Tensor:
-    """Steps that earlier updates have pushed past the bound give none."""
-    return whole_gradient(update, update.scored.coefficient.where(_headroom(update) >= 0, 0))
-
-
-def _objective(update: Update, output: Tensor) -> Tensor:
-    scored, settings, actor = update.scored, update.config.learner, update.actor
-    log_q = actor.distribution.log_prob(output, scored.steps.action) - scored.log_prob
-    by_step = scored.coefficient * bounded_ratio(log_q, scored.advantage, _headroom(update))
-    by_step += update.entropy_bonus * actor.distribution.rewarded_entropy(output)
-    by_step -= settings.mean_penalty * output[:, : actor.continuous].square().sum(1)
-    if update.extra_loss:
-        return by_step.mean() - update.extra_loss.value(scored, ALL_ROWS, scored.steps.sequences)
-    return by_step.mean()
-
-
-def _outcome(update: Update, gradient: Tensor) -> Outcome:
-    return Outcome(update.scored.log_prob, _headroom(update), torch.linalg.vector_norm(gradient))
+def _loss(update: Update, output: Tensor) -> Tensor:
+    terms = loss.actor_terms(replace(update.replay, given_output=output))
+    return torch.stack(list(terms.values())).sum()

@@ -1,0 +1,67 @@
+"""How a setting is declared: its default, its range, its documentation and its traits."""
+
+import enum
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.fields import FieldInfo
+
+AUTO = "auto"
+
+
+class Trait(enum.Flag):
+    """With neither LIVE nor FIXED, a setting can change when the run resumes."""
+
+    NONE = 0
+    LIVE = enum.auto()  # It is read anew at each update, so a callback can change it.
+    FIXED = enum.auto()  # It says what the run is, or gives its stored state a meaning.
+    DERIVED = enum.auto()  # It is `auto` until it is given; `planning/choosing.py` has the rules.
+    INHERITED = enum.auto()  # The weights depend on it, so `init_from` brings it along.
+    PER_ATTEMPT = enum.auto()  # A restarted job may have another value.
+    INCIDENTAL = enum.auto()  # `compare` pools runs that differ in it.
+
+
+LIVE, FIXED, DERIVED = Trait.LIVE, Trait.FIXED, Trait.DERIVED
+INHERITED, PER_ATTEMPT, INCIDENTAL = Trait.INHERITED, Trait.PER_ATTEMPT, Trait.INCIDENTAL
+
+
+class Setting(NamedTuple):
+    field: FieldInfo
+    traits: Trait
+
+
+def setting(default: Any, description: str, traits: Trait = Trait.NONE, **limits: Any) -> Any:
+    """For a derived setting, `default` is the value where no rule has anything to say."""
+    extra: dict[str, Any] = {"traits": traits}
+    return Field(default, description=description, json_schema_extra=extra, **limits)
+
+
+def group(factory: Callable[[], "Group"], traits: Trait = Trait.NONE) -> Any:
+    """Each of its settings has these traits too."""
+    extra: dict[str, Any] = {"traits": traits}
+    return Field(default_factory=factory, json_schema_extra=extra)
+
+
+class Group(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @classmethod
+    @functools.cache
+    def settings(cls) -> dict[str, Setting]:
+        """Every setting, by its dotted name."""
+        found = {}
+        for name, field in cls.model_fields.items():
+            extra: Any = field.json_schema_extra
+            if isinstance(field.annotation, type) and issubclass(field.annotation, Group):
+                for inner, each in field.annotation.settings().items():
+                    found[f"{name}.{inner}"] = Setting(each.field, each.traits | extra["traits"])
+            else:
+                found[name] = Setting(field, extra["traits"])
+        return found
+
+    @classmethod
+    def named_with(cls, traits: Trait) -> list[str]:
+        """The settings that have any of these traits."""
+        return [name for name, each in cls.settings().items() if each.traits & traits]

@@ -1,0 +1,87 @@
+"""All that dist_pg needs to know of a kind of simulator. The kinds are in `kinds/`."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from dist_pg.envs import masks
+from dist_pg.envs.one_by_one import GymnasiumEnvs
+from dist_pg.envs.protocol import Envs
+from dist_pg.envs.task import Recipe, Task
+from dist_pg.envs.wrapping import attribute_names, wrapped
+from dist_pg.errors import InputError, suggest
+
+
+class Backend(NamedTuple):
+    """How a worker steps its share of the environments."""
+
+    name: str
+    envs: type[Envs]
+    why: str = ""  # it is not the kind's fastest
+
+
+class Traits(NamedTuple):
+    attributes: set[str]  # those that `run.set_env` may set
+    time_limit: int | None = None  # at which the simulator itself cuts an episode
+    longest_episode: int | None = None  # where that is known, and is no time limit
+    agents: int = 1  # the lanes that one environment fills
+
+
+def one_by_one(why: str = "") -> Backend:
+    return Backend("gymnasium", GymnasiumEnvs, why)
+
+
+class Kind(ABC):
+    """The least that a kind needs is a `name`, one of the three methods that recognize it, and
+    `one`. Training, evaluation, videos and datasets then work; `backend` can make them faster."""
+
+    name: ClassVar[str]
+    # `one` has applied the user's wrappers itself, through `recipe.build`.
+    wraps_the_simulator: ClassVar = False
+    # `one` takes and gives a dict by agent, and keeps each one's return in `returns`.
+    has_many_agents: ClassVar = False
+
+    def spec_for(self, target: str, kwargs: dict[str, Any]) -> EnvSpec | None:
+        """For a kind whose targets have a prefix of their own, as `envpool:` is."""
+        return None
+
+    def is_factory(self, factory: Any) -> bool:
+        """Whether the target's class or function is known to be of this kind without a call."""
+        return False
+
+    def is_instance(self, made: Any) -> bool:
+        """Otherwise it is called once, with `num_envs=1` if it takes that, and has made this."""
+        return False
+
+    def require_usable(self, recipe: Recipe) -> None:  # noqa: B027
+        """Raise `InputError` for settings that this kind cannot honour."""
+
+    @abstractmethod
+    def one(self, recipe: Recipe, index: int, **more: Any) -> gymnasium.Env:
+        """One environment with Gymnasium's interface, around `recipe.call(index, **more)`.
+
+        For a video, `more` has `render_mode`.
+        """
+
+    def traits(self, env: gymnasium.Env) -> Traits:
+        """`env` is from `one`, in the user's wrappers, and has been closed."""
+        return Traits(attribute_names(env))
+
+    def backend(self, task: Task, setting: str) -> Backend:
+        """`setting` is `sampling.backend`. A back end of its own follows `protocol.Envs`."""
+        return one_by_one()
+
+    def require_settable(self, task: Task, backend: Backend, attribute: str) -> None:
+        """A misspelt name would otherwise become a new attribute that nothing reads."""
+        if attribute not in task.attributes:
+            hint = suggest(attribute, task.attributes) or " Give it a first value in __init__."
+            raise InputError(f"{task.name} has no attribute '{attribute}'.{hint}")
+
+    def finished_one(self, recipe: Recipe, index: int, **more: Any) -> gymnasium.Env:
+        env = self.one(recipe, index, **more)
+        if self.wraps_the_simulator:
+            return env
+        env = wrapped(env, recipe.wrappers, gymnasium.wrappers)
+        return masks.into_observation(env, recipe.action_mask)

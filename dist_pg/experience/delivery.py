@@ -1,0 +1,30 @@
+"""What comes back from a worker."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dist_pg.experience.batch import Batch
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A batch for each policy, all under one snapshot, with what only the worker can know."""
+
+    batches: list[Batch[np.ndarray]]
+    episodes: list[tuple[float, int]]  # return and length of those that ended in the batches
+    infos: dict[str, tuple[float, int]]  # the sum and the count of each number in `info`
+    busy_seconds: float
+    idle_seconds: float  # since the worker's previous delivery
+    first_age: np.ndarray  # by lane: the steps that its first episode had taken before
+    first_is_shortened: np.ndarray  # by lane: whether that episode is to be cut short
+    spoiled_episodes: int = 0  # by a NaN or an infinity
+    notices: dict[str, str] = field(default_factory=dict)  # The run shows one of each kind.
+
+    @property
+    def version(self) -> int:
+        return self.batches[0].version
+
+    @property
+    def steps(self) -> int:
+        return sum(batch.steps for batch in self.batches)

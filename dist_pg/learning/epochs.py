@@ -1,0 +1,55 @@
+"""Minibatch steps on the actor's loss and on the critic's. This is the slow, plain way to do what
+`fast_path.py` does for a plain MLP."""
+
+import torch
+from torch import Tensor
+
+from dist_pg.learning import fast_path, loss
+from dist_pg.learning.graphs import GraphedStep
+from dist_pg.learning.optimizer import Optimizer
+from dist_pg.learning.shuffling import Shuffler
+from dist_pg.learning.update import Update
+from dist_pg.policies import unpacking
+from dist_pg.policies.networks import ActorCritic
+
+
+def train_actor(update: Update) -> Tensor:
+    """The rules `clip` and `ppo`, which differ only in `loss.ratio_limits`."""
+    optimizer, batch = update.optimizer, update.replay
+    if fast_path.serves(batch.networks.actor, batch.config):
+        fast_path.train_actor(update)
+        return optimizer.take_mean_norm()
+    for draw in update.draws:
+        update.shuffler.ranks.add_up(update.gradient(draw))
+        optimizer.step(update.lr, batch.config.learner.std_lr_factor)
+        optimizer.adapt_axes()
+    return optimizer.take_mean_norm()
+
+
+def train_critic(
+    networks: ActorCritic,
+    optimizer: Optimizer,
+    shuffler: Shuffler,
+    *,
+    inputs: Tensor,
+    targets: Tensor,
+    samples: float,
+    lr: float,
+    graph: GraphedStep | None = None,
+) -> None:
+    """It is the same under every estimator and rule. `targets` are in units of reward."""
+    critic = networks.critic
+    targets = critic.normalizer.standardize(targets)
+    draws = shuffler.of_rows(len(targets), samples, targets.device)
+    if critic.is_plain_mlp:
+        fast_path.train_critic(critic, optimizer, shuffler.ranks, draws, inputs, targets, lr, graph)
+        return
+    for draw in draws:
+        features = inputs.index_select(0, draw.rows)
+        if unpacking.is_packed(features):
+            features = critic.features(networks.actor.normalize(features), features)
+        with torch.enable_grad():
+            error = loss.critic_loss(critic.standardized(features)[:, 0], targets[draw.rows])
+            shuffler.ranks.add_up(optimizer.differentiate(draw.share * error))
+        optimizer.step(lr)
+        optimizer.adapt_axes()

@@ -1,0 +1,156 @@
+"""Minibatch steps for a plain MLP, without autograd's bookkeeping and, on a GPU, as CUDA graphs.
+
+At these sizes that bookkeeping costs as much as the arithmetic. Nothing here needs to change for a
+new term of the loss: while one that is not in `TERMS` is on, the actor takes the plain way.
+tests/learning/test_fast_path.py holds these gradients to those of `loss.py`.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from dist_pg.config import Config
+from dist_pg.learning import loss
+from dist_pg.learning.graphs import GraphedStep
+from dist_pg.learning.minibatch import Minibatch
+from dist_pg.learning.optimizer import Optimizer
+from dist_pg.learning.ranks import Ranks
+from dist_pg.learning.shuffling import Draw
+from dist_pg.learning.update import Update
+from dist_pg.policies.constants import LOG_SQRT_TAU
+from dist_pg.policies.distributions import Gaussian
+from dist_pg.policies.mlp import Scratch
+from dist_pg.policies.networks import Actor, Critic
+
+TERMS = {"surrogate", "entropy_bonus", "log_barrier", "mean_penalty"}
+_NUMBERS = "reference", "coefficient", "lowest", "highest"  # the columns that they read
+
+Rates = Sequence[float | Tensor]  # In a CUDA graph they are tensors.
+# It takes the minibatch's rows of each table, the rates, the draw's share and the MLP's buffers.
+TrainStep = Callable[[Sequence[Tensor], Rates, float, Scratch], None]
+
+
+def serves(actor: Actor, config: Config) -> bool:
+    return actor.is_plain_mlp and TERMS.issuperset(loss.terms_on(config))
+
+
+def train_actor(update: Update) -> None:
+    replay, optimizer, settings = update.replay, update.optimizer, update.replay.config.learner
+    actor, terms = replay.networks.actor, loss.terms_on(replay.config)
+    # Side by side, so that a minibatch takes two gathers.
+    packed = torch.cat([replay["action"], *(replay[name][:, None] for name in _NUMBERS)], 1)
+
+    def step(tables: Sequence[Tensor], rates: Rates, share: float, scratch: Scratch) -> None:
+        (inputs, rest), (lr, std_lr_factor, entropy_weight) = tables, rates
+        action, numbers = rest[:, : -len(_NUMBERS)], rest[:, -len(_NUMBERS) :].unbind(1)
+        forward = actor.mlp.forward_by_hand(inputs, scratch)
+        output = actor.masked(forward.output, inputs)
+        if type(actor.distribution) is Gaussian:
+            bonus = entropy_weight if "entropy_bonus" in terms else None
+            log_std = actor.distribution.log_std
+            slope = _gaussian_slope(output, log_std, action, numbers, bonus, share, replay.config)
+        else:
+            columns = dict(zip(_NUMBERS, numbers, strict=True), action=action)
+            batch = replace(replay, columns=columns, entropy_weight=entropy_weight)
+            slope = _slope_by_autograd(batch, output, share)
+        actor.mlp.backward(forward, slope, scratch)
+        update.shuffler.ranks.add_up(optimizer.gradient)
+        optimizer.step(lr, std_lr_factor)
+
+    rates = update.lr, settings.std_lr_factor, replay.entropy_weight
+    constants = *terms, settings.mean_penalty, settings.bonus_std_limit, settings.bonus_barrier
+    _run(step, optimizer, update.draws, [replay["inputs"], packed], rates, constants, update.graph)
+
+
+def train_critic(
+    critic: Critic,
+    optimizer: Optimizer,
+    ranks: Ranks,
+    draws: Iterable[Draw],
+    inputs: Tensor,
+    targets: Tensor,
+    lr: float,
+    graph: GraphedStep | None,
+) -> None:
+    def step(tables: Sequence[Tensor], rates: Rates, share: float, scratch: Scratch) -> None:
+        forward = critic.mlp.forward_by_hand(tables[0], scratch)
+        slope = (forward.output - tables[1]).mul_(share / len(tables[1]))
+        critic.mlp.backward(forward, slope, scratch)
+        ranks.add_up(optimizer.gradient)
+        optimizer.step(rates[0])
+
+    _run(step, optimizer, draws, [inputs, targets[:, None]], [lr], None, graph)
+
+
+def _run(
+    step: TrainStep,
+    optimizer: Optimizer,
+    draws: Iterable[Draw],
+    tables: Sequence[Tensor],
+    rates: Rates,
+    constants: Hashable,
+    graph: GraphedStep | None,
+) -> None:
+    """A graph keeps each number that `step` reads, other than `rates`: `constants` lists them."""
+    scratch: Scratch = {}
+    for number, draw in enumerate(draws):
+        if graph is None:
+            step([x.index_select(0, draw.rows) for x in tables], rates, draw.share, scratch)
+        else:
+            if not number:
+                graph.begin_update(tables, len(draw.rows), rates, constants)
+            for table, gathered in zip(tables, graph.tables, strict=True):
+                torch.index_select(table, 0, draw.rows, out=gathered)
+            graph.run(partial(step, graph.tables, graph.rates, draw.share, graph.scratch))
+        optimizer.adapt_axes()
+
+
+def _gaussian_slope(
+    mean: Tensor,
+    log_std: Tensor,
+    action: Tensor,
+    numbers: Sequence[Tensor],
+    entropy_weight: float | Tensor | None,
+    share: float,
+    config: Config,
+) -> Tensor:
+    """The loss's gradient by `mean`; that by `log_std` goes into its `grad`.
+
+    With `z = (a - mean) / std`, that of `log pi` is `z / std` and, by the log std, `z^2 - 1`.
+    """
+    (reference, coefficient, lowest, highest), per_row = numbers, share / len(mean)
+    std = log_std.exp()[:, None]
+    # As [action size, N], since torch vectorizes only along the last axis.
+    noise = (action - mean).T.contiguous().div_(std)
+    square = noise * noise
+    level = log_std.sum().neg_().sub_(len(std) * LOG_SQRT_TAU)
+    log_q = torch.add(level, square.sum(0), alpha=-0.5).sub_(reference)
+    is_beyond = log_q.clamp(lowest, highest) != log_q
+    by_log_prob = log_q.exp_().mul_(coefficient).masked_fill_(is_beyond, 0).mul_(-per_row)
+    if log_std.grad is not None:
+        torch.sub(square @ by_log_prob, by_log_prob.sum(), out=log_std.grad)
+        if entropy_weight is not None:
+            is_paid = log_std <= math.log(config.learner.bonus_std_limit)
+            log_std.grad -= is_paid.to(mean.dtype) * (entropy_weight * share)
+    slope = noise.mul_(by_log_prob).div_(std).T
+    if penalty := config.learner.mean_penalty:
+        slope.add_(mean, alpha=2 * penalty * per_row)
+    return slope
+
+
+@torch.enable_grad()
+def _slope_by_autograd(batch: Minibatch, output: Tensor, share: float) -> Tensor:
+    """The same for any other distribution, from `loss.py` itself."""
+    output = output.detach().requires_grad_()
+    terms = loss.actor_terms(replace(batch, given_output=output))
+    own = list(batch.networks.actor.distribution.parameters())
+    total = torch.stack(list(terms.values())).sum() * share
+    slope, *by_own = torch.autograd.grad(total, [output, *own])
+    for parameter, gradient in zip(own, by_own, strict=True):
+        assert parameter.grad is not None
+        parameter.grad.copy_(gradient)
+    return slope

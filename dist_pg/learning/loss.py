@@ -1,0 +1,135 @@
+"""What the learner minimizes. docs/estimators.md has the same formulas, under "The loss".
+
+The actor's loss is the sum of the terms below that are on, under every update rule. To add a term,
+write one more function with `@term`; ordinary autograd differentiates it. It gets a `Minibatch`,
+returns one number, and is logged as `loss/NAME`.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dist_pg.config import Config
+from dist_pg.learning.minibatch import Minibatch
+from dist_pg.learning.scoring import Scored
+from dist_pg.policies.constants import IMPOSSIBLE
+
+TermFunction = Callable[[Minibatch], Tensor]
+
+
+class Term(NamedTuple):
+    function: TermFunction
+    is_on: Callable[[Config], object]
+
+
+TERMS: dict[str, Term] = {}
+
+
+def term(on: Callable[[Config], object]) -> Callable[[TermFunction], TermFunction]:
+    """The function is part of the actor's loss in each update for which `on(config)` is true."""
+
+    def add(function: TermFunction) -> TermFunction:
+        TERMS[function.__name__] = Term(function, on)
+        return function
+
+    return add
+
+
+def terms_on(config: Config) -> list[str]:
+    return [name for name, each in TERMS.items() if each.is_on(config)]
+
+
+def actor_terms(batch: Minibatch) -> dict[str, Tensor]:
+    """The actor's loss is their sum."""
+    return {name: TERMS[name].function(batch) for name in terms_on(batch.config)}
+
+
+@term(on=lambda config: True)
+def surrogate(batch: Minibatch) -> Tensor:
+    """`-mean(C_t * q_t)`, with `q_t` held within its limits (Schulman et al., 2017).
+
+    At `q = 1` its gradient is minus the estimate, `mean(C_t * grad log pi)`.
+    """
+    log_q = batch.policy.log_prob(batch["action"]) - batch["reference"]
+    q = log_q.clamp(batch["lowest"], batch["highest"]).exp()
+    return -(batch["coefficient"] * q).mean()
+
+
+def ratio_limits(scored: Scored, config: Config) -> dict[str, Tensor]:
+    """The columns of `surrogate`: what `log q` is measured from, and how far it counts.
+
+    Where the advantage is positive, `q <= min(1 + eps, c / rho)`, and elsewhere
+    `q >= max(1 - eps, 1 / (c * rho))`. `eps` bounds this update, and `c` all that reuse the step.
+    Measuring `q` from the start of the update, and not from the policy that sampled, is the
+    decoupled objective of Hilton, Cobbe and Schulman (2022).
+    """
+    rule, settings = config.update, config.learner
+    eps = settings.clip_range if rule in ("clip", "ppo") else math.inf
+    log_c = math.log(settings.behavior_bound) if rule in ("clip", "natural", "trpo") else math.inf
+    highest = (log_c - scored.log_ratio).clamp(max=math.log1p(eps))
+    lowest = (-log_c - scored.log_ratio).clamp(min=math.log1p(-eps) if eps < 1 else -math.inf)
+    rises = scored.advantage > 0
+    return {
+        "reference": scored.batch.log_prob if rule == "ppo" else scored.start_log_prob,
+        "lowest": lowest.masked_fill(rises, -math.inf),
+        "highest": highest.masked_fill(~rises, math.inf),
+    }
+
+
+def entropy_weight(config: Config, schedule: float) -> float:
+    """`beta = entropy_bonus + schedule * early_entropy_bonus`."""
+    return config.learner.entropy_bonus + schedule * config.learner.early_entropy_bonus
+
+
+@term(on=lambda config: entropy_weight(config, schedule=1))
+def entropy_bonus(batch: Minibatch) -> Tensor:
+    """`-beta * mean(H(pi) - sum_i max(0, log(std_i / bonus_std_limit)))`."""
+    entropy = batch.policy.entropy()
+    if batch.policy.has_box:
+        excess = batch.policy.log_std - math.log(batch.config.learner.bonus_std_limit)
+        entropy = entropy - excess.relu().sum(-1)
+    return -batch.entropy_weight * entropy.mean()
+
+
+@term(on=lambda config: entropy_weight(config, schedule=1) and config.learner.bonus_barrier)
+def log_barrier(batch: Minibatch) -> Tensor:
+    """`-beta * bonus_barrier * mean(sum over choices of mean_a log pi(a))`, for the allowed `a`.
+
+    Unlike the entropy's, its pull on a value does not vanish as that value's probability does.
+    """
+    if not batch.policy.has_choices:
+        return batch["reference"].new_zeros(())
+    log_probs = batch.policy.logits
+    is_allowed = log_probs > IMPOSSIBLE / 2
+    means = log_probs.where(is_allowed, 0).sum(-1) / is_allowed.sum(-1)
+    return -batch.entropy_weight * batch.config.learner.bonus_barrier * means.sum(-1).mean()
+
+
+@term(on=lambda config: config.learner.mean_penalty)
+def mean_penalty(batch: Minibatch) -> Tensor:
+    """`mean_penalty * mean(|mean of pi|^2)`."""
+    return batch.config.learner.mean_penalty * batch.policy.mean.square().sum(1).mean()
+
+
+@term(on=lambda config: config.policy.shared_encoder)
+def shared_critic(batch: Minibatch) -> Tensor:
+    """Half the critic's loss, as a function of the encoder that it shares with the actor."""
+    critic, encoded = batch.networks.critic, batch.encoded
+    features = torch.cat([encoded, batch["critic_inputs"][:, encoded.shape[1] :]], 1)
+    target = critic.normalizer.standardize(batch["value_target"])
+    return 0.5 * critic_loss(critic.standardized(features)[:, 0], target)
+
+
+@term(on=lambda config: config.learner.extra_loss)
+def extra(batch: Minibatch) -> Tensor:
+    """The user's `learner.extra_loss`."""
+    assert batch.extra_loss
+    return batch.extra_loss(batch)
+
+
+def critic_loss(value: Tensor, target: Tensor) -> Tensor:
+    """`mean((V(o_t) - target_t)^2) / 2`, with both in standard deviations of the targets."""
+    return 0.5 * (value - target).square().mean()

@@ -1,0 +1,96 @@
+"""What a term of the loss is given: some steps of the replay, and today's policy at them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor
+
+from dist_pg.config import Config
+from dist_pg.errors import InputError
+from dist_pg.policies.memory import Sequences
+from dist_pg.policies.networks import Actor, ActorCritic
+
+
+class ActionDistribution:
+    """The actor's distribution at N observations. Everything in it can be differentiated."""
+
+    def __init__(self, actor: Actor, output: Tensor) -> None:
+        self._distribution, self._output = actor.distribution, output
+        self.has_box, self.has_choices = bool(actor.continuous), actor.has_choices
+
+    @property
+    def mean(self) -> Tensor:
+        """`[N, Box entries]`. A bounded action's range lies over [-1, 1]."""
+        return self._gaussian()[0]
+
+    @property
+    def log_std(self) -> Tensor:
+        """`[N, Box entries]`, in the same units."""
+        mean, log_std = self._gaussian()
+        return log_std.expand_as(mean)
+
+    @property
+    def std(self) -> Tensor:
+        return self.log_std.exp()
+
+    @property
+    def logits(self) -> Tensor:
+        """`[N, choices, values]`: the log-probability of each value of each discrete choice."""
+        if not self.has_choices:
+            raise InputError("This action space has no discrete choices, so there are no logits.")
+        return self._distribution.natural_form(self._output)[-1]
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return self._distribution.log_prob(self._output, action)
+
+    def entropy(self) -> Tensor:
+        return self._distribution.entropy(self._output)
+
+    def _gaussian(self) -> tuple[Tensor, ...]:
+        if not self.has_box:
+            raise InputError("This action space has no Box, so there is no mean and no std.")
+        return self._distribution.natural_form(self._output)[:2]
+
+
+@dataclass(frozen=True)
+class Minibatch:
+    """`batch["reward"]` gives its N rows of a column: any that has a row for each step in `Batch`
+    (experience/batch.py), in `Scored` (scoring.py) or from `ratio_limits` (loss.py)."""
+
+    networks: ActorCritic
+    config: Config
+    env_steps: int
+    schedule: float  # the share of their set values that the learning rates have now
+    entropy_weight: float | Tensor  # a tensor in a CUDA graph
+    extra_loss: "Callable[[Minibatch], Tensor] | None"
+    columns: Mapping[str, Tensor]  # of the whole replay
+    sequences: Sequences | None  # how the N rows divide into segments, for a policy with memory
+    rows: Tensor | slice
+    given_output: Tensor | None = None  # the actor's, where the caller has computed it already
+
+    def __getitem__(self, name: str) -> Tensor:
+        column, rows = self.columns[name], self.rows
+        return column[rows] if isinstance(rows, slice) else column.index_select(0, rows)
+
+    @cached_property
+    def policy(self) -> ActionDistribution:
+        actor, output = self.networks.actor, self.given_output
+        if output is None:
+            output = actor.head(self.encoded, self._features)
+        return ActionDistribution(actor, output)
+
+    def policy_at(self, observation: Tensor) -> ActionDistribution:
+        """At other observations, in the simulator's units. With memory, of the same N steps."""
+        actor = self.networks.actor
+        output = actor.output_for(actor.normalize(observation), self.sequences)
+        return ActionDistribution(actor, output)
+
+    @cached_property
+    def encoded(self) -> Tensor:
+        """What the actor's MLP reads."""
+        return self.networks.actor.encode(self._features)
+
+    @cached_property
+    def _features(self) -> Tensor:
+        return self.networks.actor.features(self["inputs"], self.sequences)

@@ -1,0 +1,51 @@
+"""What an update rule is given, and the gradient of the actor's loss by autograd."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from dist_pg.learning import loss
+from dist_pg.learning.graphs import GraphedStep
+from dist_pg.learning.minibatch import Minibatch
+from dist_pg.learning.optimizer import Optimizer
+from dist_pg.learning.scoring import Scored
+from dist_pg.learning.shuffling import Draw, Shuffler
+
+
+@dataclass(frozen=True)
+class Update:
+    """Of one policy's actor."""
+
+    replay: Minibatch  # all of it
+    scored: Scored
+    optimizer: Optimizer
+    shuffler: Shuffler
+    fresh_steps: int
+    lr_scale: float  # multiplies `lr` and `learner.kl_budget`
+    graph: GraphedStep | None = None
+    term_values: dict[str, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def lr(self) -> float:
+        return self.replay.config.lr * self.lr_scale
+
+    @cached_property
+    def draws(self) -> list[Draw]:
+        """The minibatches of a rule that has epochs. They are drawn when first asked for."""
+        samples = self.replay.config.learner.passes * self.fresh_steps
+        return list(self.shuffler.for_actor(self.scored.batch, samples))
+
+    def gradient(self, draw: Draw | None = None, **columns: Tensor) -> Tensor:
+        """Of the loss on `draw`, or else on the whole replay. It stays in `optimizer.gradient`."""
+        batch = replace(self.replay, columns={**self.replay.columns, **columns})
+        if draw:
+            batch = replace(batch, rows=draw.rows, sequences=draw.sequences)
+        with torch.enable_grad():
+            terms = loss.actor_terms(batch)
+            total = torch.stack(list(terms.values())).sum() * (draw.share if draw else 1)
+        for name, value in terms.items():
+            self.term_values[name].append(value.detach())
+        return self.optimizer.differentiate(total)

@@ -1,0 +1,89 @@
+"""Checkpoints of formats 1 and 2, with the policies that callbacks stored in them."""
+
+import re
+from typing import Any
+
+from gymnasium.spaces import Box
+from torch import Tensor
+
+from dist_pg.config.layers import Settings
+from dist_pg.experience.batch import MAIN_POLICY
+from dist_pg.migration import stored_settings
+from dist_pg.spaces import Outline, Spaces, as_json
+from dist_pg.spaces.leaves import leaves_of
+
+_GUESSES_OF_FORMAT_1 = {"widest_action_range": 1e6, "action_scale": 1.0, "images": "bounded"}
+
+Tensors = dict[str, Tensor]
+
+
+def upgraded(header: Settings, tensors: Tensors) -> tuple[Settings, Tensors, str | None]:
+    """The header's JSON and the tensors in format 3, and a sentence on the dropped settings."""
+    before, spaces = header["config"], _spaces(header["spaces"])
+    settings, notice = stored_settings.upgraded(before, Outline(spaces))
+    settings["policy"]["images"] = spaces.guesses.images
+    if before["policy"].get("images", "bounded") == "bounded":
+        _start_images_from_their_bounds(spaces, tensors)
+    if before["learner"].get("soap_layers", "mlp") == "mlp":
+        tensors = _with_axes_counted_from_the_end(tensors)
+    renamed = {
+        re.sub(r"^agent\.", "networks.", re.sub(r"^adam\.", "optimizer.", name)): tensor
+        for name, tensor in tensors.items()
+    }
+    changes = {
+        "config": settings,
+        "spaces": spaces.to_json(),
+        "callback_data": _with_todays_policies(header.get("callback_data", {})),
+    }
+    return header | changes, {f"{MAIN_POLICY}/{name}": renamed[name] for name in renamed}, notice
+
+
+def _spaces(stored: Settings) -> Spaces:
+    """Under `images: bounded` only a Box with finite bounds was an image. Now they are named."""
+    guesses = stored.get("guesses", _GUESSES_OF_FORMAT_1)
+    if guesses["images"] == "bounded":
+        leaves = leaves_of(as_json.from_json(stored["observation"]), "observation")
+        alike = {leaf.name: leaf.space for leaf in leaves if leaf.image_axis is not None}
+        images = [name for name, box in alike.items() if isinstance(box, Box) and box.is_bounded()]
+        guesses = guesses | {"images": "auto" if len(images) == len(alike) else images or "none"}
+    return Spaces.from_json({"critic_only": []} | stored | {"guesses": guesses})
+
+
+def _start_images_from_their_bounds(spaces: Spaces, tensors: Tensors) -> None:
+    """Their bounds scaled them, and now their moments do, so these must start at the same."""
+    mean, variance, shift, scale = (
+        tensors[f"agent.actor.normalizer.{name}"] for name in ("mean", "variance", "shift", "scale")
+    )
+    observations = spaces.of_actor.observations
+    for leaf, columns in zip(observations.leaves, observations.columns, strict=True):
+        if leaf.image_axis is not None:
+            mean[columns], variance[columns] = shift[columns], scale[columns].square()
+
+
+def _with_axes_counted_from_the_end(tensors: Tensors) -> Tensors:
+    """SOAP numbered only the MLP's matrices, which come after those of an encoder and a GRU."""
+
+    def renumbered(key: re.Match[str]) -> str:
+        matrices = sum(name.startswith(f"agent.{key[2]}.mlp.weight.") for name in tensors)
+        return f"{key[1]}{int(key[3]) - matrices}"
+
+    pattern = re.compile(r"^(adam\.(\w+)\.(?:axes|moments)\.\d\.)(\d+)$")
+    return {pattern.sub(renumbered, name): tensor for name, tensor in tensors.items()}
+
+
+def _with_todays_policies(encoded: Any) -> Any:
+    """`encoded` is as `storage/plain_data.py` writes it."""
+    if isinstance(encoded, list):
+        return [_with_todays_policies(item) for item in encoded]
+    if not isinstance(encoded, dict):
+        return encoded
+    if encoded.keys() != {"policy", "spaces", "weights"} or not isinstance(encoded["weights"], str):
+        return {key: _with_todays_policies(item) for key, item in encoded.items()}
+    spaces, settings = _spaces(encoded["spaces"]), encoded["policy"]
+    kept = {
+        name: settings[name] for name in settings if f"policy.{name}" not in stored_settings.REMOVED
+    }
+    return encoded | {
+        "policy": kept | {"images": spaces.guesses.images},
+        "spaces": spaces.to_json(),
+    }

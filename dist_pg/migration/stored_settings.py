@@ -1,0 +1,78 @@
+"""Settings of an earlier version: in a checkpoint, a sweep's plan or a config file."""
+
+from dist_pg.config import validate
+from dist_pg.config.fields import AUTO
+from dist_pg.config.layers import Settings, nested
+from dist_pg.config.settings import CHOSEN, VERSION, dotted
+from dist_pg.errors import InputError
+from dist_pg.migration import earlier_choices
+from dist_pg.spaces import Outline
+
+# The settings that are gone, with what holds in their place.
+REMOVED = {
+    "learner.soap_layers": "SOAP serves every layer",
+    "policy.robust_moments": "outliers stay out of the normalizers",
+    "sampling.pass_index": "a parameter `index` gets a number unless env_kwargs gives it",
+    "sampling.grow_batch": "the batch can grow only while sampling.fresh_steps is auto",
+    "policy.keep_std": "init_from brings its std only while policy.initial_std is auto",
+}
+_BOUNDED = "an image needs no bounds, and is scaled by what the run has seen"
+# Only a file that a release wrote has all of these. Any other holds just what its user gave.
+_IN_EVERY_STORED_CONFIG = {"env", "max_lag", "learner.cg_damping", "run.flush_timeout"}
+
+
+def upgraded(settings: Settings, task: Outline | None = None) -> tuple[Settings, str | None]:
+    """Nested settings in today's version, and a sentence on what was dropped, if anything."""
+    values, version = dotted(settings), settings.get("version", VERSION)
+    if version not in range(1, VERSION):
+        for name in REMOVED.keys() & values.keys():
+            raise InputError(f"The setting '{name}' is gone: {REMOVED[name]}. Leave it out.")
+        return settings, None
+
+    dropped = {name: values.pop(name) for name in REMOVED if name in values}
+    if values.get("policy.images") == "bounded":
+        dropped["policy.images"], values["policy.images"] = "bounded", AUTO
+    if values.get("sampling.envs_per_worker"):
+        values.pop("sampling.envs", None)  # It was not read.
+    values["version"], chosen = VERSION, {}
+    if values.keys() >= _IN_EVERY_STORED_CONFIG:
+        if version == 1:
+            dropped |= {"learner.soap_layers": "mlp", "policy.robust_moments": False}
+            dropped |= {"sampling.pass_index": False}
+        chosen = _left_to_the_run(int(version), values, dropped, task)
+    asked = nested(values | dict.fromkeys(chosen, AUTO))
+    return asked | {CHOSEN: nested(chosen)}, _notice(int(version), dropped)
+
+
+def _left_to_the_run(
+    version: int, values: Settings, dropped: Settings, task: Outline | None
+) -> Settings:
+    """Those of a stored run's values that its user did not give, as far as can be told."""
+    config = validate(nested(values))
+    derived = earlier_choices.of_release(version, config.by_name(), task)
+    chosen = {name: value for name, value in derived.items() if values.get(name) == value}
+    if version == 1:
+        chosen["policy.widest_action_range"] = 1e6
+    if config.max_lag == config.changed(max_lag=AUTO).lag_bound:
+        values["max_lag"] = AUTO
+    # These two switches were how a release noted that the user had given a value.
+    if dropped.get("policy.keep_std") is False:
+        chosen.pop("policy.initial_std", None)
+    elif config.init_from:
+        chosen["policy.initial_std"] = config.policy.initial_std
+    if dropped.get("sampling.grow_batch"):
+        chosen["sampling.fresh_steps"] = config.sampling.fresh_steps
+    return chosen
+
+
+def _notice(version: int, dropped: Settings) -> str | None:
+    """It explains only those that made a difference."""
+    if not dropped:
+        return None
+    changes = [
+        (REMOVED | {"policy.images": _BOUNDED})[name]
+        for name, value in dropped.items()
+        if value in (False, "mlp", "bounded") and not name.endswith(("grow_batch", "keep_std"))
+    ]
+    effect = f"From now on {'; '.join(changes)}." if changes else "That changes nothing."
+    return f"Settings of config version {version} are dropped: {', '.join(dropped)}. {effect}"

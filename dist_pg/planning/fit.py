@@ -1,0 +1,34 @@
+"""Whether a config suits its task and its limit of memory."""
+
+from dist_pg.config import Config
+from dist_pg.config.settings import MINIBATCH_RULES
+from dist_pg.envs.task import Task
+from dist_pg.errors import InputError
+from dist_pg.policies.architecture import has_encoder
+
+
+def require_suited(config: Config, task: Task) -> None:
+    _require_replay_fits(config, task)
+    if config.policy.shared_encoder and not has_encoder(task.spaces, config.policy):
+        raise InputError("policy.shared_encoder needs an image or a policy.network to share.")
+    if config.learner.mean_penalty and not task.spaces.actions.continuous:
+        raise InputError(f"learner.mean_penalty needs a Box action, and {config.env} has none.")
+
+
+def replay_bytes(config: Config, task: Task) -> int:
+    per_update = max(config.fresh_steps, config.most_envs_per_worker * config.fragment)
+    spaces, steps = task.spaces, per_update * config.learner.window
+    others = spaces.actions.size + config.policy.memory + 4
+    if spaces.rows.has_pixels and not config.policy.memory and config.update in MINIBATCH_RULES:
+        return 2 * (spaces.rows.nbytes + 4 * others) * steps  # stored, and joined
+    # An update holds four float32 copies: stored, joined, normalized and ready for minibatches.
+    return 4 * 4 * (spaces.features + others) * steps
+
+
+def _require_replay_fits(config: Config, task: Task) -> None:
+    needed, limit = replay_bytes(config, task), config.learner.max_replay_bytes
+    if needed > limit:
+        raise InputError(
+            f"The replay would need {needed / 1e9:.3g} GB, and learner.max_replay_bytes is "
+            f"{limit / 1e9:.3g} GB. Raise that, or lower sampling.fresh_steps or learner.window."
+        )

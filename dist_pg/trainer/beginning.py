@@ -1,0 +1,112 @@
+"""What an attempt begins with. Making it checks the input; nothing is started or written."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from dist_pg.config import Config
+from dist_pg.config.fields import INHERITED
+from dist_pg.config.layers import merge
+from dist_pg.distributed.address import has_cluster
+from dist_pg.envs.task import Task
+from dist_pg.errors import InputError, summary
+from dist_pg.experience.batch import MAIN_POLICY, Batch
+from dist_pg.experience.episode import as_batch
+from dist_pg.learning.devices import choose_device, fastest_device
+from dist_pg.learning.learner import Learner
+from dist_pg.learning.network_checks import check_own_network
+from dist_pg.planning import targets
+from dist_pg.policies.networks import ActorCritic
+from dist_pg.progress.meter import Totals
+from dist_pg.sampling.sampler import Assignment
+from dist_pg.storage import datasets
+from dist_pg.storage.checkpoints import CallbackData, Checkpoint
+from dist_pg.trainer import machine
+from dist_pg.trainer.callbacks import Callback, load_callbacks
+
+
+@dataclass(frozen=True)
+class Beginning:
+    assignment: Assignment
+    evaluation_task: Task
+    guides: list[Batch[np.ndarray]]
+    callbacks: list[Callback]
+    learner: Learner
+    totals: Totals
+    callback_data: CallbackData
+
+
+def afresh(
+    config: Config, task: Task, attempt: int = 0, source: Checkpoint | None = None
+) -> Beginning:
+    """With the weights and normalizers of `source`, but not its progress or optimizer state."""
+    assignment, guides = Assignment.of(config, task, attempt), _guides(config, task)
+    evaluation_task, callbacks = targets.evaluation_task(config, task), load_callbacks(config)
+    targets.require_learner_functions(config)
+    with machine.torch_for_learning(config.learner.threads):
+        networks = ActorCritic(task.spaces, config.policy, assignment.seeds.initial_weights())
+        if config.policy.network:
+            check_own_network(networks)
+        if source:
+            _take_weights(networks, source, config, task)
+        device, seed = _device(config, task), assignment.seeds.minibatches()
+        learner = Learner({MAIN_POLICY: networks}, config, device, seed, guides)
+    return Beginning(
+        assignment, evaluation_task, guides, callbacks, learner, Totals(), CallbackData()
+    )
+
+
+def resumed(
+    config: Config, task: Task, attempt: int, checkpoint: Checkpoint, *, past_a_stop: bool
+) -> Beginning:
+    beginning, before = afresh(config, task, attempt), checkpoint.config
+    try:
+        beginning.learner.start_from(checkpoint.state)
+    except RuntimeError as error:
+        raise InputError(f"The stored weights do not fit the network: {summary(error)}") from None
+    # A new argument for the environment wins over what a callback once set under its name.
+    old, new = before.env_kwargs, config.env_kwargs
+    given = [name for name in new if name not in old or new[name] != old[name]]
+    saved, totals = checkpoint.callback_data, checkpoint.totals
+    attributes = {n: x for n, x in saved.env_attributes.items() if n.removeprefix("_") not in given}
+    for name in attributes:
+        beginning.assignment.require_settable(name)
+    has_stopped = saved.has_stopped and not past_a_stop
+    saved = dataclasses.replace(saved, env_attributes=attributes, has_stopped=has_stopped)
+    if beginning.evaluation_task.kwargs != merge(old, before.evaluation.env_kwargs):
+        # Returns in another environment cannot be compared with the best so far.
+        totals = dataclasses.replace(totals, best_return=None)
+    return dataclasses.replace(beginning, totals=totals, callback_data=saved)
+
+
+def _device(config: Config, task: Task) -> torch.device:
+    """Of the learner in this process. On a cluster Ray hands the GPUs out, even this node's."""
+    device = choose_device("cpu" if config.workers and has_cluster() else config.device)
+    if config.learners > 1:
+        return torch.device("cpu")
+    return fastest_device(config, task.spaces) if device.type == "cuda" else device
+
+
+def _take_weights(networks: ActorCritic, source: Checkpoint, config: Config, task: Task) -> None:
+    theirs = f"init_from {config.init_from}"
+    task.spaces.require_same(source.spaces, ours=config.env, theirs=theirs)
+    for name in type(config.policy).named_with(INHERITED):
+        attribute = "critic_widths" if name == "critic_hidden" else name
+        needed = getattr(source.config.policy, attribute)
+        if getattr(config.policy, attribute) != needed:
+            raise InputError(f"{theirs} has another network; set policy.{name} to {needed}.")
+    weights, takes_std = source.state.part("networks"), "policy.initial_std" in config.on_auto
+    if not takes_std:
+        weights = {name: each for name, each in weights.items() if not name.endswith("log_std")}
+    networks.load_state_dict(weights, strict=takes_std)
+
+
+def _guides(config: Config, task: Task) -> list[Batch[np.ndarray]]:
+    if not config.guide.dataset:
+        return []
+    dataset = datasets.read(config.guide.dataset, task.folders)
+    episodes = dataset.episodes_for(task.spaces, config.env)
+    dataset.require_log_probs()
+    return [as_batch([each], task.spaces, config.policy.memory) for each in episodes]

@@ -1,0 +1,24 @@
+"""What the roles of a live run share. None of them knows another's fields."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from dist_pg.config import Config
+from dist_pg.learning.interface import BaseLearner
+from dist_pg.progress.meter import Meter
+from dist_pg.sampling.sampler import Assignment
+from dist_pg.sampling.sources import Source
+
+if TYPE_CHECKING:
+    from dist_pg.distributed.pool import WorkerPool
+
+
+@dataclass
+class RunState:
+    assignment: Assignment
+    config: Config  # as `scale` and callbacks have changed it; checkpoints store this one
+    learner: BaseLearner  # Its own config also has the workers and the reuse of the moment.
+    meter: Meter
+    # `processes.py` sets these, and replaces the learner if that is to run elsewhere.
+    source: Source | None = None
+    pool: "WorkerPool | None" = None  # the source, if that has workers

@@ -1,0 +1,62 @@
+"""Writing a live run down: its rows of metrics and its checkpoints."""
+
+import time
+
+from dist_pg.progress import advice
+from dist_pg.storage import checkpoints
+from dist_pg.storage.checkpoints import Checkpoint
+from dist_pg.storage.run_folder import RunFolder
+from dist_pg.trainer import machine
+from dist_pg.trainer.callbacks import Callbacks
+from dist_pg.trainer.run_state import RunState
+
+
+class MetricsSaver:
+    def __init__(self, state: RunState, folder: RunFolder) -> None:
+        self._state, self._folder, self._alarms = state, folder, advice.Alarms(state.config)
+        self._saved_steps = -state.config.run.log_every
+
+    def save_if_due(self) -> None:
+        if self._state.learner.env_steps - self._saved_steps >= self._state.config.run.log_every:
+            self.save()
+
+    def save(self) -> None:
+        meter = self._state.meter
+        if row := meter.take_row():
+            self._saved_steps, system = self._state.learner.env_steps, machine.system_metrics()
+            self._folder.append_metrics(self._saved_steps, row | system)
+            meter.latest |= system
+            self._alarms.look_at(row)
+
+    def go_back_to(self, env_steps: int) -> None:
+        self.save()
+        self._saved_steps = env_steps
+
+
+class CheckpointSaver:
+    newest: Checkpoint  # An attempt saves before anything else.
+
+    def __init__(self, state: RunState, folder: RunFolder, callbacks: Callbacks) -> None:
+        self._state, self._folder, self._callbacks = state, folder, callbacks
+        self._saved_at = time.monotonic()
+
+    def current(self) -> Checkpoint | None:
+        """None if the learner has failed in the middle of an update."""
+        state = self._state
+        if not (learned := state.learner.state()):
+            return None
+        spaces, totals = state.assignment.task.spaces, state.meter.totals
+        return Checkpoint(state.config, spaces, learned, totals, self._callbacks.saved)
+
+    def save_if_due(self) -> None:
+        if time.monotonic() - self._saved_at >= self._state.config.run.checkpoint_every:
+            self.save()
+
+    def save(self) -> None:
+        try:
+            self._callbacks.prepare_saving()
+        finally:  # The weights are saved even if the user's state is refused.
+            if checkpoint := self.current():
+                checkpoints.save(checkpoint, self._folder)
+                self.newest = checkpoint
+            self._saved_at = time.monotonic()

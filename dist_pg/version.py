@@ -1,0 +1,3 @@
+"""Each release has its own, with a section in CHANGELOG.md."""
+
+__version__ = "0.3.0"
