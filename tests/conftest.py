@@ -30,7 +30,6 @@ for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
 os.environ.update(store.ENVIRONMENT)
 os.environ["PYTHONPATH"] = str(ROOT)  # so that workers and commands find tests.toys
-os.environ["XDG_CACHE_HOME"] = str(ROOT / ".pytest_cache/home")
 
 
 @pytest.fixture(autouse=True)

@@ -30,7 +30,7 @@ def save(
     if not user_code.is_importable(network):
         raise InputError("policy.network has no import path. Move the class into a module.")
     store.quiet_mlflow()
-    import mlflow.pyfunc
+    import mlflow  # Unlike importing a part, this waits for a tracker that is importing it too.
 
     versions = {name: importlib.metadata.version(name).partition("+")[0] for name in _NEEDS}
     with tempfile.TemporaryDirectory() as temporary:
@@ -39,15 +39,16 @@ def save(
         shutil.copy(Path(__file__).with_name("model_loader.py"), loader)
         checkpoints.write(checkpoint, data / "policy.safetensors")
         _zip_code(network, module_folders, data / "code.zip")
-        shutil.rmtree(path, ignore_errors=True)
         mlflow.pyfunc.save_model(
-            str(path),
+            whole := f"{temporary}/model",
             loader_module=_LOADER,
             data_path=str(data),
             code_paths=[str(loader)],
             signature=_signature(checkpoint) if signed else None,
             pip_requirements=[f"{name}=={version}" for name, version in versions.items()],
         )
+        shutil.rmtree(path, ignore_errors=True)
+        shutil.move(whole, path)
 
 
 def _signature(checkpoint: Checkpoint) -> Any:

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import re
+import tempfile
 import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -15,7 +16,7 @@ from filelock import FileLock
 
 from dist_pg.errors import InputError
 from dist_pg.storage import locations
-from dist_pg.tracking import moved_store, new_store
+from dist_pg.tracking import moved_store
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -133,7 +134,10 @@ def connect(uri: str) -> "MlflowClient":
     logging.getLogger("alembic").setLevel(logging.ERROR)
     with _exclusively(uri):
         if (database := sqlite_file(uri)) and not database.exists():
-            new_store.create(database.resolve())
+            # MLflow cannot open a file whose tables were half made when a run was killed.
+            with tempfile.TemporaryDirectory(prefix=".", dir=database.resolve().parent) as aside:
+                MlflowClient(sqlite_uri(made := Path(aside) / "mlflow.db"))
+                made.replace(database.resolve())
         client = MlflowClient(uri)
         if database:
             moved_store.follow(database.resolve())

@@ -9,13 +9,11 @@ import logging
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dist_pg.config import Config
-from dist_pg.errors import summary
 from dist_pg.storage.run_folder import Link, RunFolder, Status
 from dist_pg.storage.status_report import StatusReport
 from dist_pg.tracking import curves, mlflow_run, store
@@ -57,10 +55,9 @@ class Tracker:
         self._client: MlflowClient | None = None
         self._experiment_id = ""
         self._unsent_tags: deque[tuple[str, str]] = deque()
-        self._last_files: Callable[[], None] | None = None
         self._abandoned = False
         self._final_status: Status | None = None
-        self._progress_at = self._busy_until = time.monotonic()
+        self._progress_at = time.monotonic()
 
         self._uploads = Uploads(folder, config.run.keep_checkpoints, self._owner, self._note_upload)
         self._to_upload: _ToUpload | None = None
@@ -95,12 +92,8 @@ class Tracker:
     def set_tag(self, name: str, value: str) -> None:
         self._unsent_tags.append((name, value))
 
-    def conclude(self, status: Status, last_files: Callable[[], None] | None = None) -> None:
-        """Have the rest and the status sent, without waiting for it.
-
-        `last_files` makes more artifacts. It runs in a sender, once MLflow has been imported.
-        """
-        self._last_files = last_files
+    def conclude(self, status: Status) -> None:
+        """Have the rest and the status sent, without waiting for it."""
         self._final_status, self._progress_at = status, time.monotonic()
         for sender in self._senders:
             sender.hurry()
@@ -109,7 +102,6 @@ class Tracker:
     def wait(self, patience: float) -> bool:
         """After `conclude`: whether all was sent before `patience` seconds without progress."""
         if self._uri == store.NONE:
-            self._make_last_files()
             return True
         shown_at = time.monotonic()
         while not (self.superseded or all(sender.is_done for sender in self._senders)):
@@ -118,7 +110,7 @@ class Tracker:
             # Importing MLflow and making a store's tables is work, and no outage.
             connecting = self._client is None and self.failure is None
             allowed = patience + _CONNECT_SECONDS if connecting else patience
-            if now - max(self._progress_at, self._busy_until, self._uploads.busy_until) > allowed:
+            if now - max(self._progress_at, self._uploads.busy_until) > allowed:
                 self._abandoned = True
                 log.warning(
                     "MLflow does not have all of this run. `dist-pg resume %s` sends the rest.",
@@ -155,7 +147,6 @@ class Tracker:
         if self._client is None:
             self._client = store.connect(self._uri)
             self._progress_at = time.monotonic()
-            self._artifacts.wake()
         run = self._find_run(self._client)
         if run.tags.get(mlflow_run.OWNER_TAG) != self._owner and run.attempt >= self._attempt:
             self.superseded, self._to_upload = True, None
@@ -200,29 +191,17 @@ class Tracker:
         return self._has_uploaded(self._checkpoints, is_last)
 
     def _send_artifacts(self) -> bool:
-        if self._client and self._final_status and self._last_files:
-            self._make_last_files()
         if not (to_upload := self._to_upload):
             return False
         run, _, is_last = to_upload
         self._uploads.send_artifacts(run)
-        return self._has_uploaded(self._artifacts, is_last and not self._last_files)
+        return self._has_uploaded(self._artifacts, is_last)
 
     def _has_uploaded(self, sender: Sender, is_last: bool) -> bool:
         if is_last:
             sender.is_done = True
             self._main.wake()
         return is_last
-
-    def _make_last_files(self) -> None:
-        make, self._last_files = self._last_files, None
-        try:
-            if make:
-                self._busy_until = time.monotonic() + _CONNECT_SECONDS
-                make()
-        except Exception as error:
-            log.warning("This run gets no MLflow model: %s", summary(error))
-        self._busy_until = time.monotonic()
 
     def _note_upload(self) -> None:
         self._progress_at = time.monotonic()

@@ -68,7 +68,9 @@ class Attempt:
                 ending.push(lambda _, error, __: self._conclude(error))
                 self._checkpoints.save()
                 self._reporter.report("RUNNING")
-                if not self._is_done():
+                if self._is_done():
+                    self._save_last_artifacts()
+                else:
                     self._start(workers, embedded)
                     self._train()
         except BaseException as error:
@@ -117,7 +119,7 @@ class Attempt:
                 if checkpoints.newest.state.env_steps < state.learner.env_steps:
                     step = f"{checkpoints.newest.state.env_steps:,}"
                     log.warning("An update failed, so the newest checkpoint is of step %s.", step)
-            evaluator.finish(checkpoints.current)
+            evaluator.finish(checkpoints.current, meanwhile=self._save_last_artifacts)
         checkpoints.save()  # again, with the last evaluation's outcome
         advice.after_training(state.config, state.meter)
         if self._tracker.is_local:
@@ -158,17 +160,17 @@ class Attempt:
                 log.warning("The learner was lost; going back to step %s. %s", f"{step:,}", error)
                 self._metrics.go_back_to(step)
 
+    def _save_last_artifacts(self) -> None:
+        if self._state.config.run.log_model:
+            folders = self._state.assignment.task.folders
+            signed = store.is_databricks(self._tracking_uri)
+            last_artifacts.save(self._checkpoints.newest, self._folder, folders, signed=signed)
+
     def _conclude(self, error: BaseException | None) -> None:
         try:
             self._reporter.report(status_after(error))
         finally:
-            finish = None
-            if error is None and self._state.config.run.log_model:
-                folders = self._state.assignment.task.folders
-                signed = store.is_databricks(self._tracking_uri)
-                newest = self._checkpoints.newest
-                finish = last_artifacts.start(newest, self._folder, folders, signed=signed)
-            self._life_cycle.conclude(error, finish)
+            self._life_cycle.conclude(error)
 
     def _result(self) -> Result:
         learner, meter = self._state.learner, self._state.meter

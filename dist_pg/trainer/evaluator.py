@@ -46,10 +46,13 @@ class Evaluator:
         if not self._job and time.monotonic() - self._started_at >= pause:
             self._start(checkpoint)
 
-    def finish(self, checkpoint: Callable[[], Checkpoint | None]) -> None:
+    def finish(
+        self, checkpoint: Callable[[], Checkpoint | None], meanwhile: Callable[[], None]
+    ) -> None:
         """The last evaluation gets a second try, unless the first ran out of time."""
         self._collect()
         self._start(checkpoint)
+        meanwhile()
         self._collect()
         if not self._failures or isinstance(self._failure, child_process.TookTooLong):
             return

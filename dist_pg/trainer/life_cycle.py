@@ -81,9 +81,7 @@ class LifeCycle:
             while_waiting()
             time.sleep(0.1)
 
-    def conclude(
-        self, error: BaseException | None, last_files: Callable[[], None] | None = None
-    ) -> None:
+    def conclude(self, error: BaseException | None) -> None:
         """Set the status, without waiting for MLflow. Only the first call counts."""
         if self.status != "RUNNING":
             return
@@ -97,7 +95,7 @@ class LifeCycle:
         try:
             self._folder.write_manifest(self._manifest.model_copy(update={"status": self.status}))
         finally:  # MLflow learns of the end even if the disk is what failed.
-            self.tracker.conclude(self.status, last_files)
+            self.tracker.conclude(self.status)
 
     @property
     def _lives_only_in_mlflow(self) -> bool:

@@ -14,7 +14,7 @@ def guard(event, arguments):
         host = arguments[1][0]
     else:
         return
-    if host not in LOCAL and not str(host).startswith("127."):
+    if host not in LOCAL and not str(host).startswith(("127.", "::ffff:127.")):
         with open(os.environ["GUARD_LOG"], "a") as log:  # noqa: PTH123
             log.write(f"{sys.argv[0]}: {event} {host}\n")
         raise OSError(f"refused: {host}")
