@@ -157,15 +157,15 @@ def costs() -> None:
     """The driver's CPU time, in all its threads, with batches of 16 x 16 steps."""
     import ray
     import torch
-    from dist_pg.learning.steps import Steps
-    from dist_pg.trainer.parts import Parts
     from threadpoolctl import threadpool_limits
 
     from dist_pg.distributed import messages
     from dist_pg.distributed.connection import connect
     from dist_pg.distributed.pool import WorkerPool
-    from dist_pg.experience.batch import joined
+    from dist_pg.experience.batch import grouped
+    from dist_pg.learning.cuda import batch_on
     from dist_pg.planning.targets import resolve
+    from dist_pg.trainer.beginning import afresh
 
     def milliseconds(work, times: int) -> float:
         started = time.process_time()
@@ -176,16 +176,14 @@ def costs() -> None:
     torch.set_num_threads(1)
     threadpool_limits(1)
     settings = {"workers": 8, "env_kwargs.seconds": 0, "sampling.envs_per_worker": 16}
-    parts = Parts(*resolve("sleeping:Sleeping-v0", settings), attempt=0)
-    learner, batches = parts.learner, []
-    with connect(8) as connection, closing(WorkerPool(parts.assignment, connection)) as pool:
+    beginning = afresh(*resolve("sleeping:Sleeping-v0", settings), 0, None)
+    learner, batches = beginning.learner, []
+    with connect(8) as connection, closing(WorkerPool(beginning.assignment, connection)) as pool:
         deliveries = pool.deliveries(learner.snapshot())
         while pool.alive < 8:
             next(deliveries)
-        receive = milliseconds(lambda: batches.append(next(deliveries).batch), 1000)
-        lay_out = (
-            milliseconds(lambda: Steps.from_batch(joined(batches)[0], learner.device), 3) / 1000
-        )
+        receive = milliseconds(lambda: batches.extend(next(deliveries).batches), 1000)
+        lay_out = milliseconds(lambda: batch_on(learner.device, grouped(batches)[0]), 3) / 1000
         broadcast = milliseconds(lambda: messages.pack(learner.snapshot()), 200)
         answers = [ray.put(index) for index in range(1000)]
         poll = milliseconds(lambda: ray.wait(answers, num_returns=1000, timeout=0), 20)

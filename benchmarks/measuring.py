@@ -16,7 +16,7 @@ from dist_pg.distributed.embedded import sealing_variables
 from dist_pg.process.variables import environment
 
 DIST_PG = [sys.executable, "-m", "dist_pg"]
-_starting = threading.Lock()  # `sealed` changes the whole process's environment
+_starting = threading.Lock()  # `environment` changes the whole process's environment
 
 
 def watch(

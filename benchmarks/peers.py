@@ -1,6 +1,6 @@
 """dist_pg beside other trainers, in turn on the same cores.
 
-`speed` gives all the same networks, environments, batch, minibatch and passes. A race times each
+`speed` gives all the same networks, environments, batch, minibatch and epochs. A race times each
 from its command's start to a fixed return.
 """
 

@@ -17,10 +17,11 @@ from threadpoolctl import threadpool_limits
 
 from dist_pg.envs.batched import BY_ENTRY_POINT
 from dist_pg.envs.batched.stepping import stop_profiler
+from dist_pg.experience.batch import MAIN_POLICY
+from dist_pg.experience.snapshot import Snapshot
 from dist_pg.planning.targets import resolve
 from dist_pg.policies.networks import ActorCritic
 from dist_pg.sampling.sampler import Assignment, Sampler
-from dist_pg.sampling.seeds import Seeds
 
 TASKS = [f"{batched.__name__}-v5" for batched in BY_ENTRY_POINT.values()]
 
@@ -35,8 +36,9 @@ def replay_seconds(physics: Batch, states: list, frame_skip: int) -> float:
 
 def measure(name: str, rounds: int) -> list[float]:
     config, task = resolve(name, {})
-    assignment = Assignment(config, task, "mujoco.batch", Seeds(0, 0))
-    snapshot = ActorCritic(task.spaces, config.policy, seed=0).actor.weights()
+    assignment = Assignment.of(config, task)
+    weights = ActorCritic(task.spaces, config.policy, seed=0).actor.weights()
+    snapshot = Snapshot(0, {MAIN_POLICY: weights})
     worker, twin = Sampler(assignment, 0), Sampler(assignment, 0)
     physics, states, original = twin._envs._physics, [], task.make().unwrapped
     step = physics.step

@@ -57,12 +57,9 @@ class Benchmark:
         """The prefix `gymnasium:` finds the same task, without its preset."""
         cases = [(env, steps) for steps in ("250k", "1M") for env in LOCOMOTION]
         plain = [(f"gymnasium:{env}", [f"--steps={n}", *IN_PROCESS]) for env, n in cases]
-        tuned = [(env, [f"--steps={n}", *IN_PROCESS, "--set=version=1"]) for env, n in cases]
-        rows = []
-        for case, runs, presets in zip(cases, self._runs(plain), self._runs(tuned), strict=True):
-            own, preset = (fmean(run["return"] for run in each) for each in (runs, presets))
-            rows.append([*case, *cells(runs, "return"), f"{preset:,.0f}", f"{own / preset:.0%}"])
-        print_table("scaling defaults", [*RETURNS, "Tuned preset", "Share"], rows)
+        runs = self._runs(plain)
+        rows = [[*case, *cells(each, "return")] for case, each in zip(cases, runs, strict=True)]
+        print_table("scaling defaults", RETURNS, rows)
 
     def small(self) -> None:
         runs = self._runs([(env, [f"--steps={steps}", *IN_PROCESS]) for env, steps in SMALL])
@@ -127,7 +124,7 @@ class Benchmark:
             [name, *cells(each, "steps"), f"{fmean(run['passes'] for run in each):.1f}"]
             for name, each in zip(("Fixed", "Spare time"), runs, strict=True)
         ]
-        print_table("scaling reuse", ["Reuse", "Steps", "By seed", "Mean passes"], rows)
+        print_table("scaling reuse", ["Reuse", "Steps", "By seed", "Mean epochs"], rows)
 
     def _runs(self, jobs: list[tuple], seeds: list[int] | None = None) -> list[list[dict]]:
         """Each job's runs. Only those that have no result yet are made."""

@@ -18,12 +18,12 @@ from gymnasium.spaces import Box, Dict
 from tables import print_table
 from threadpoolctl import threadpool_limits
 
-from dist_pg.envs import backends
 from dist_pg.envs.batched.stepping import stop_profiler
+from dist_pg.experience.batch import MAIN_POLICY
+from dist_pg.experience.snapshot import Snapshot
 from dist_pg.planning.targets import resolve
 from dist_pg.policies.networks import ActorCritic
 from dist_pg.sampling.sampler import Assignment, Sampler
-from dist_pg.sampling.seeds import Seeds
 
 HOW_TO = Path(__file__).resolve().parent.parent / "docs/own-robot.md"
 ENVS, FRAGMENT = 32, 16
@@ -80,9 +80,9 @@ class PlainWalk(MujocoEnv):
 
 def worker(target: str, **settings: object) -> tuple[Rate, Sampler]:
     config, task = resolve(target, {"sampling.envs_per_worker": ENVS} | settings)
-    backend, _ = backends.choose(task, "auto")
-    sampler = Sampler(Assignment(config, task, backend, Seeds(0, 0)), 0)
-    snapshot = ActorCritic(task.spaces, config.policy, seed=0).actor.weights()
+    sampler = Sampler(Assignment.of(config, task), 0)
+    weights = ActorCritic(task.spaces, config.policy, seed=0).actor.weights()
+    snapshot = Snapshot(0, {MAIN_POLICY: weights})
 
     def rate() -> float:
         started = time.process_time()

@@ -3,8 +3,9 @@ import re
 import pytest
 
 import dist_pg
-from dist_pg import config
-from dist_pg.config import changes
+from dist_pg.config import Config, reference
+from dist_pg.learning import loss
+from dist_pg.version import __version__
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -12,11 +13,7 @@ CALLBACK_NAMES = [f"run.{name}" for name in ("state", *vars(dist_pg.Run))]
 
 
 def test_the_settings_page_has_the_codes_own_table():
-    rows = [
-        f"| `{name}` | {default and f'`{default}`'} | {text} |\n"
-        for name, default, text in config.describe()
-    ]
-    assert (ROOT / "docs/settings.md").read_text().endswith("|---|\n" + "".join(rows))
+    assert (ROOT / "docs/settings.md").read_text().endswith(reference.markdown_table())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -24,15 +21,23 @@ def test_links_lead_somewhere_and_settings_exist(page):
     text = page.read_text()
     links = re.findall(r"\]\((?!http)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
-    named = set(re.findall(r"`((?:sampling|learner|guide|cluster|run)\.[a-z_]+)[`:=]", text))
-    assert named - {"run.json"} - set(CALLBACK_NAMES) <= {
-        name for name, _ in config.Config.settings()
-    }
+    named = set(
+        re.findall(r"`((?:sampling|learner|guide|cluster|run|evaluation)\.[a-z_]+)[`:=]", text)
+    )
+    assert named - {"run.json"} - set(CALLBACK_NAMES) <= Config.settings().keys()
 
 
-def test_the_settings_page_lists_what_can_change():
-    section = (ROOT / "docs/settings.md").read_text().partition("## Changing a run")[2]
-    _, fixed, live, *_ = section.split("\n\n")
-    assert set(changes.FIXED) <= set(re.findall("`(.*?)`", fixed))
-    listed = set(re.findall("`(.*?)`", live)) - {"run.set", "learner"}
-    assert listed == {name.removeprefix("learner.") for name in changes.LIVE}
+def test_the_loss_has_a_formula_for_each_term():
+    section = (ROOT / "docs/estimators.md").read_text().partition("## The loss")[2]
+    assert re.findall(r"(?m)^\| `(\w+)` \|", section.partition("\n## ")[0]) == list(loss.TERMS)
+
+
+def test_the_design_names_only_files_that_exist():
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/design.md").read_text())
+    files = [f"/{each}" for top in ("dist_pg", "tests") for each in (ROOT / top).rglob("*.py")]
+    assert named
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
+
+
+def test_the_changelog_begins_with_this_version():
+    assert re.search("(?m)^## (.*)", (ROOT / "CHANGELOG.md").read_text())[1] == __version__
