@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
-from dist_pg.spaces import Spaces
+from dist_pg.spaces import as_json
 
 
 def toy(name, **options):
@@ -221,8 +221,8 @@ class AnySpaces(Toy):
     """Takes its spaces as JSON, and checks every action."""
 
     def __init__(self, spaces):
-        made = Spaces.from_json(spaces)
-        self.observation_space, self.action_space = made.observation, made.action
+        self.observation_space = as_json.from_json(spaces["observation"])
+        self.action_space = as_json.from_json(spaces["action"])
 
     def reset(self, *, seed=None, options=None):
         if seed is not None:
