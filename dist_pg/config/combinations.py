@@ -1,6 +1,6 @@
 """Settings that are each valid, and do not go together."""
 
-from dist_pg.config.groups import MAX_WORKERS
+from dist_pg.config.groups import MAX_ENVS_PER_WORKER, MAX_WORKERS
 from dist_pg.config.settings import MINIBATCH_RULES, Config
 from dist_pg.errors import InputError
 from dist_pg.estimators.table import ESTIMATORS, MONTE_CARLO, UNWEIGHTED, WHOLE_EPISODES
@@ -56,4 +56,6 @@ def _conflict(config: Config) -> str | None:
             f"sampling.envs is {envs}, but sampling.envs_per_worker makes {config.parallel_envs}; "
             "set the first to auto, or the second to null"
         )
+    if not per_worker and envs > MAX_ENVS_PER_WORKER:  # One worker may have to take them all.
+        return f"sampling.envs above {MAX_ENVS_PER_WORKER:,} needs sampling.envs_per_worker"
     return None

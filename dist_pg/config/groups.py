@@ -30,10 +30,9 @@ class SamplingConfig(Group):
     )
     envs: Count = setting(
         32,
-        "The run's environments, which its workers share out.",
+        "The run's environments, which its workers share out. Each worker has at least one.",
         DERIVED,
         ge=1,
-        le=MAX_ENVS_PER_WORKER,
     )
     envs_per_worker: Count | None = setting(
         None,

@@ -24,9 +24,10 @@ def choose(config: Config, task: Outline | None, kept: Mapping[str, Any] | None 
     With no `task` those rules are left out, which is enough to build the environment.
     """
     preset, kept = _presets().get(config.env.removeprefix("envpool:"), {}), dict(kept or {})
-    firm = dotted(preset) | derived.for_the_method(config) | kept
     defaults = {name: each.field.default for name, each in Config.settings().items()}
-    config = config.choosing(defaults | firm)
+    config = config.choosing(defaults)  # No rule may follow what was chosen before.
+    firm = dotted(preset) | derived.for_the_method(config) | kept
+    config = config.choosing(firm)
     if task:
         for rule in derived.FOR_THE_TASK:
             config = config.choosing(rule(config, task) | firm)

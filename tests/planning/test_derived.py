@@ -1,18 +1,16 @@
 import numpy as np
 import pytest
-from dist_pg.presets import derived
 from gymnasium.spaces import Box, Dict, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 
 import dist_pg
 from dist_pg.commands.config import config as shown
-from dist_pg.config import DERIVED, changes
-from dist_pg.config.settings import SOMETIMES_DERIVED
+from dist_pg.config import validate
 from dist_pg.evaluation.labels import labels
-from dist_pg.planning import targets
-from dist_pg.spaces import Spaces
-from tests.support import SAMPLES, newest, train
+from dist_pg.planning.choosing import choose
+from dist_pg.spaces import Outline, Spaces
+from tests.support import NO_EPILOGUE, SAMPLES, learn, newest
 
 
 def robot(inputs, entries):
@@ -20,7 +18,7 @@ def robot(inputs, entries):
 
 
 def resolved(spaces, **settings):
-    return targets.without_task("Own-v0", settings, spaces)
+    return choose(validate({"env": "Own-v0"} | settings), Outline(spaces))
 
 
 @pytest.mark.parametrize(
@@ -59,11 +57,9 @@ def test_what_is_given_stays_and_the_rest_follows_it():
     spaces = robot(17, 6)
     config = resolved(spaces, policy={"hidden": [256]}, sampling={"fresh_steps": 8192})
     assert (config.policy.hidden, config.lr, config.learner.critic_lr) == ([256], 5e-4, 1e-3)
-    assert (config.learner.minibatch, config.sampling.grow_batch) == (2048, False)
-    own_bonus = resolved(spaces, learner={"entropy_bonus": 0.0}).learner
+    assert config.learner.minibatch == 2048
+    own_bonus = resolved(spaces, learner={"entropy_bonus": 0.02}).learner
     assert (own_bonus.early_entropy_bonus, own_bonus.bonus_std_limit) == (0, float("inf"))
-    assert resolved(spaces, learner={"passes": 3}).learner.max_reuse == 1
-    assert resolved(spaces, learner={"passes": 3, "max_reuse": 2}).learner.max_reuse == 2
 
 
 def test_pixels_and_one_hot_choices_do_not_count_as_many_inputs():
@@ -80,7 +76,6 @@ def test_pixels_and_one_hot_choices_do_not_count_as_many_inputs():
         ("Blackjack-v1", {}, 2),
         ("CartPole-v1", {}, 0),
         ("Taxi-v4", {"learner.entropy_bonus": 0.1}, 0),
-        ("Taxi-v4", {"version": 1}, 0),
     ],
 )
 def test_only_discrete_observations_get_a_barrier(target, settings, barrier):
@@ -94,7 +89,6 @@ def test_only_discrete_observations_get_a_barrier(target, settings, barrier):
         ("Pendulum-v1", {"env_kwargs.max_episode_steps": 50}, 0.95),
         ("Pendulum-v1", {"env_kwargs.max_episode_steps": 2}, 0.9),
         ("Pendulum-v1", {"env_kwargs.max_episode_steps": 50, "gamma": 0.5}, 0.5),
-        ("Pendulum-v1", {"env_kwargs.max_episode_steps": 50, "version": 1}, 0.99),
         ("mpe2.simple_spread_v4:parallel_env", {}, 0.9),
         ("mpe2.simple_spread_v4:parallel_env", {"env_kwargs.max_cycles": 100}, 0.975),
     ],
@@ -109,32 +103,8 @@ def test_images_are_evaluated_more_rarely_unless_told_otherwise():
     assert resolved(spaces, evaluation={"every": 10}).evaluation.every == 10
 
 
-def test_the_listed_names_are_those_that_are_derived():
-    assert set(derived.defaults(1, robot(1, 1), fresh_steps=None, width=None)) == set(DERIVED)
-    sometimes = derived.for_pixels() | derived.for_short_episodes(10)
-    assert set(sometimes) - set(DERIVED) == set(SOMETIMES_DERIVED)
-
-
-@pytest.mark.parametrize("env", ["CartPole-v1", "Hopper-v5"])
-def test_whole_episodes_keep_their_four_environments_a_worker_in_version_1(env):
-    config = targets.without_task(env, {"version": 1, "estimator": "reinforce", "workers": 3})
-    assert config.parallel_envs == 12
-
-
-def test_a_resume_that_sets_the_environments_overrides_the_stored_count_for_each_worker():
-    stored = targets.without_task("Hopper-v5", {"version": 1})
-    assert changes.for_resume(stored, {"sampling.envs": 10}).parallel_envs == 10
-
-
-def test_a_file_of_version_1_derives_nothing():
-    config = resolved(robot(348, 17), version=1, steps="10M")
-    assert (config.policy.hidden, config.sampling.fresh_steps, config.lr) == ([64, 64], 2048, 1e-3)
-
-
 def test_config_shows_what_a_checkpoint_stores():
-    result = dist_pg.train(
-        "Hopper-v5", steps=1, workers=0, tracking_uri="none", **{"evaluation.episodes": 0}
-    )
+    result = dist_pg.train("Hopper-v5", steps=1, workers=0, tracking_uri="none", **NO_EPILOGUE)
     stored, printed = newest(result.run_dir).config, shown("Hopper-v5", {"steps": 1})
     assert stored.gae_lambda == printed["gae_lambda"] == 0.9
     assert stored.sampling.fresh_steps == printed["sampling"]["fresh_steps"] == 1024
@@ -142,7 +112,7 @@ def test_config_shows_what_a_checkpoint_stores():
 
 def test_a_run_takes_the_shape_of_the_networks_that_it_starts_from():
     source = SAMPLES / "release-1/hopper"
-    result = train("Hopper-v5", steps=64, init_from=str(source))
+    result = learn("Hopper-v5", steps=64, init_from=str(source))
     ours, theirs = newest(result.run_dir).config.policy, newest(source).config.policy
     assert (ours.hidden, ours.observation_clip) == (theirs.hidden, 10)
 
@@ -160,7 +130,7 @@ def test_labels_name_the_budget_and_not_what_it_brought():
 )
 def test_the_defaults_explore_enough(env, steps, goal):
     # Without the barrier, Taxi has stayed at -200 on this seed.
-    settings = {"seed": 101, "workers": 0, "tracking_uri": "none", "evaluation.episodes": 0}
+    settings = {"seed": 101, "workers": 0, "tracking_uri": "none"} | NO_EPILOGUE
     assert dist_pg.train(env, steps=steps, stop_at_return=goal, **settings).return_mean >= goal
 
 

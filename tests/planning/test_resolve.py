@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dist_pg.config import validate, yaml_text
+from dist_pg.config import restored, validate, yaml_text
+from dist_pg.config.reference import config_file_text
 from dist_pg.errors import InputError
 from dist_pg.planning import asking, targets
 
@@ -85,6 +86,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("learner.baseline: mean", "already subtracts the learned value"),
         ("estimator: reinforce\nupdate: clip\nlearner.baseline: optimal", "set update: adam"),
         ("estimator: causal-mc\nsampling.whole_episodes: false", "needs sampling.whole_episodes"),
+        ("sampling: {envs: 9, envs_per_worker: 4}", "sampling.envs_per_worker makes 8"),
+        ("sampling.envs: 70000", "above 65,536"),
+        ("learner.soap_layers: all", "'learner.soap_layers' is gone"),
         pytest.param("#" * 200_000, "limit of 128 KiB", id="large"),
         pytest.param("env_kwargs: " + "[" * 5000, "limit of 32 levels", id="deep"),
         pytest.param("env_kwargs: &a {a: *a}", "limit of 32 levels", id="endless"),
@@ -114,11 +118,11 @@ json_values = st.recursive(
 
 
 @given(kwargs=st.dictionaries(st.text(), json_values, max_size=3), lr=st.floats(0, 1))
-def test_a_resolved_config_reads_back_the_same(kwargs, lr):
+def test_a_stored_config_reads_back_the_same(kwargs, lr):
     settings = {"env_kwargs": kwargs, "lr": lr, "weight_cap": "inf"}
-    resolved = targets.without_task("Hopper-v5", settings).resolved()
-    text = yaml_text.dump(resolved)
-    assert validate(yaml_text.parse(text.encode(), source="")).resolved() == resolved
+    config = targets.without_task("Hopper-v5", settings)
+    text = config_file_text(config)
+    assert restored(yaml_text.parse(text.encode(), source="")).stored() == config.stored()
 
 
 @pytest.mark.parametrize(("workers", "fragment"), [(0, 128), (1, 128), (4, 32), (8, 16), (64, 16)])
@@ -127,10 +131,10 @@ def test_fragments_shrink_with_more_workers_down_to_a_floor(workers, fragment):
     assert validate({"env": "X", "workers": workers, "sampling": sampling}).fragment == fragment
 
 
-def test_a_default_max_lag_follows_a_new_worker_count_and_a_chosen_one_stays():
-    default = targets.without_task("X", {"sampling.fresh_steps": 256, "learner.max_reuse": 1})
+def test_a_default_max_lag_follows_a_new_worker_count_and_a_given_one_stays():
+    default = targets.without_task("X", {"sampling.fresh_steps": 256})
     assert default.changed(workers=64).lag_bound > default.lag_bound
-    assert validate(default.resolved()).changed(workers=64).lag_bound == default.lag_bound
+    assert default.changed(max_lag=default.lag_bound, workers=64).lag_bound == default.lag_bound
 
 
 def test_the_default_max_lag_allows_for_whole_episodes_that_fill_an_update():
