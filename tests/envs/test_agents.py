@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Discrete
 
 import dist_pg
@@ -26,12 +27,14 @@ def test_only_steps_of_agents_that_are_present_are_trained_on(whole_episodes):
         seen |= set(map(tuple, steps.observation.tolist()))
         assert (steps.reward == number).all()
         assert (steps.terminated == ((number == 1) & (time == 1))).all()
-        assert (steps.final_observation == steps.observation[steps.last] + np.array([1, 0])).all()
+        assert (
+            steps.final_observation == steps.observation[steps.last] + torch.tensor([1, 0])
+        ).all()
     assert seen == ACTS
     assert set(episodes) == {(2, 2), (10, 5), (9, 3)}
 
 
-def test_returns_are_reported_for_each_agent_and_for_the_team(command):
+def test_returns_are_reported_for_each_agent_and_for_all_together(command):
     result = learn(RELAY, steps=640, **{"evaluation.episodes": 2})
     logged = {name: value for row in metrics(result.run_dir) for name, value in row.items()}
     by_agent = {"early": 2, "steady": 10, "late": 9}
@@ -116,7 +119,7 @@ def test_the_wrapper_that_the_refusal_names_works():
 @pytest.mark.slow
 def test_simple_spread_through_the_commands(command):
     assert command("check", SPREAD, "--json").json["faults"] == []
-    assert command("config", SPREAD, "--json").json["sampling"]["envs"] == 22  # for 64 columns
+    assert command("config", SPREAD, "--json").json["sampling"]["envs"] == 22  # for 64 lanes
     result = learn(SPREAD, steps=128, policy={"critic_only": ["state"]})
     assert newest(result.run_dir).spaces.features == 18 + 54
     assert dist_pg.resume(result, steps=256).env_steps >= 256

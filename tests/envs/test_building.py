@@ -7,7 +7,8 @@ import gymnasium
 import pytest
 
 import dist_pg
-from tests.support import SMALL, learn, metrics, toy
+from dist_pg.tracking import store
+from tests.support import learn, metrics, toy
 
 STANDARD = [
     name
@@ -53,7 +54,7 @@ def test_a_users_xml_is_found_beside_the_config(capfd):
     model = Path(gymnasium.__file__).parent / "envs/mujoco/assets/walker2d_v5.xml"
     shutil.copy(model, "elsewhere/mine.xml")
     Path("elsewhere/mine.yaml").write_text("env: Hopper-v5\nenv_kwargs: {xml_file: mine.xml}")
-    result = dist_pg.train("elsewhere/mine.yaml", steps=64, tracking_uri="none", **SMALL)
+    result = learn(Path("elsewhere/mine.yaml"), steps=64)
     assert dist_pg.load(result.run_dir).act([0] * 17).shape == (6,)  # a walker's, not a hopper's
     assert "on mujoco.batch." in capfd.readouterr().err
 
@@ -64,7 +65,7 @@ def make_short_cartpole():
 
 def test_a_factory_trains_and_one_with_an_import_path_evaluates(command):
     for factory in (lambda: make_short_cartpole(), make_short_cartpole):
-        result = dist_pg.train(factory, steps=64, tracking_uri="none", **SMALL)
+        result = learn(factory, steps=64)
         assert result.return_mean == 3
     assert command("evaluate", result.run_dir, "--json").json["return_mean"] == 3
 
@@ -76,8 +77,6 @@ def test_numbers_in_info_become_metrics_that_mlflow_takes(mlflow_url):
     expected = {"info/dist_goal": 2.5, "info/___x/ok": 1, "info/success": 1}
     [row] = metrics(result.run_dir)
     assert {name: value for name, value in row.items() if name.startswith("info/")} == expected
-    from dist_pg.tracking import store
-
     run = store.connect(mlflow_url).get_run(result.run_id)
     assert run.info.status == "FINISHED"
     assert {*expected, "system/cpu_utilization_percentage"} <= run.data.metrics.keys()

@@ -1,5 +1,6 @@
 """The batched MuJoCo tasks against Gymnasium's own."""
 
+import ctypes.util
 from pathlib import Path
 
 import gymnasium
@@ -7,9 +8,10 @@ import mujoco
 import numpy as np
 import pytest
 
-from dist_pg.envs import backends, finding
-from dist_pg.envs.batched import BY_ENTRY_POINT, contacts, locomotion
+from dist_pg.envs import finding
+from dist_pg.envs.batched import BY_ENTRY_POINT, contacts, locomotion, matching, stepping
 from dist_pg.envs.batched.built_in_envs import BuiltInEnvs
+from dist_pg.envs.kinds import KINDS
 from dist_pg.envs.one_by_one import GymnasiumEnvs
 from dist_pg.envs.protocol import Share
 from dist_pg.process import user_code
@@ -50,10 +52,15 @@ VARIANTS = [
 ]
 
 
+def backend_of(task, setting):
+    backend = KINDS[task.kind].backend(task, setting)
+    return backend.name, backend.why
+
+
 @pytest.mark.parametrize(("name", "kwargs"), VARIANTS)
 def test_every_step_and_reset_equals_gymnasiums(name, kwargs):
     found = finding.find(f"{name}-v5", kwargs)
-    assert backends.choose(found, "auto") == ("mujoco.batch", "")
+    assert backend_of(found, "auto") == ("mujoco.batch", "")
     seeds, generator, endings = [3, 4], np.random.default_rng(0), 0
     ours = BuiltInEnvs(found, Share(seeds))
     theirs = [gymnasium.make(f"{name}-v5", **kwargs) for _ in seeds]
@@ -102,13 +109,36 @@ def test_listed_pairs_give_the_contacts_that_mujoco_finds_in_any_pose(name):
     assert len(touching) >= models[1].npair / 2
 
 
-def test_mujocos_profiler_is_off_while_the_batch_steps():
-    found = finding.find("Ant-v5", {})
-    envs = BuiltInEnvs(found, Share([0]))
+def first_step_and_its_timer():
+    """From a profiler that is on, as MuJoCo's package leaves it."""
+    mujoco.set_mjcb_time(None)
+    envs = BuiltInEnvs(finding.find("Ant-v5", {}), Share([0]))
     envs.reset()
-    envs.step(np.zeros((1, 8), "f"))
+    step = envs.step(np.ones((1, 8), "f"))
     timer = envs._scratch.timer[mujoco.mjtTimer.mjTIMER_STEP]
-    assert (timer.number, timer.duration) == (5, 0)
+    assert timer.number == 5
+    return step, timer.duration
+
+
+def test_mujocos_profiler_is_off_while_the_batch_steps():
+    assert first_step_and_its_timer()[1] == 0
+
+
+@pytest.mark.parametrize("fault", ["no library", "no symbol", "cannot load"])
+def test_where_the_profiler_cannot_be_reached_it_stays_on_and_steps_are_the_same(
+    fault, monkeypatch, tmp_path
+):
+    unprofiled, _ = first_step_and_its_timer()
+    if fault == "no symbol":
+        other_library = ctypes.CDLL(ctypes.util.find_library("m"))
+        monkeypatch.setattr(stepping.ctypes, "CDLL", lambda path: other_library)
+    else:
+        monkeypatch.setattr(mujoco, "__file__", str(tmp_path / "__init__.py"))
+    if fault == "cannot load":
+        (tmp_path / "libmujoco.so").write_text("no library")
+    step, duration = first_step_and_its_timer()
+    assert duration > 0
+    np.testing.assert_array_equal(step.observation, unprofiled.observation)
 
 
 @pytest.mark.parametrize("name", ["Ant-v5", "Humanoid-v5"])
@@ -142,14 +172,14 @@ def test_both_back_ends_leave_inactive_environments_alone(name):
     ],
 )
 def test_what_cannot_be_matched_runs_on_gymnasium(name, kwargs, setting, reason):
-    backend, why = backends.choose(finding.find(name, kwargs), setting)
+    backend, why = backend_of(finding.find(name, kwargs), setting)
     assert backend == "gymnasium"
     assert reason in why
 
 
 def test_a_task_that_has_drifted_from_gymnasiums_is_not_used(monkeypatch):
     monkeypatch.setattr(locomotion.Hopper, "cost", lambda self, action: 0.0)
-    assert backends.choose(finding.find("Hopper-v5", {}), "auto")[0] == "gymnasium"
+    assert backend_of(finding.find("Hopper-v5", {}), "auto")[0] == "gymnasium"
 
 
 @pytest.mark.filterwarnings("error")
@@ -162,7 +192,7 @@ def test_mujoco_leaves_no_log_file_and_no_warning(tmp_path):
 def test_attributes_change_the_batched_task_as_they_change_gymnasiums(name):
     found, generator = finding.find(name, {"max_episode_steps": 9}), np.random.default_rng(0)
     original, attributes = found.make().unwrapped, {}
-    for attribute in found.attributes & {f"_{option}" for option in backends._LIVE_OPTIONS}:
+    for attribute in found.attributes & {f"_{option}" for option in matching.LIVE_OPTIONS}:
         value = getattr(original, attribute)
         attributes[attribute] = not value if isinstance(value, bool) else 0.7 * np.array(value)
     assert attributes
@@ -184,7 +214,7 @@ def edited_ant(old, new):
 
 
 def assert_same_steps(found):
-    assert backends.choose(found, "auto") == ("mujoco.batch", "")
+    assert backend_of(found, "auto") == ("mujoco.batch", "")
     ours, theirs = (each(found, Share([5, 6])) for each in (BuiltInEnvs, GymnasiumEnvs))
     ours.reset(), theirs.reset()
     generator = np.random.default_rng(1)
@@ -245,4 +275,4 @@ def test_passive_wrappers_keep_the_batched_path():
 def test_a_wrapper_that_could_act_is_never_left_out(wrapper):
     found = finding.find("HalfCheetah-v5", {}, wrappers=[user_code.name_of(wrapper)])
     reason = f"the wrapper {wrapper.__name__} may change the task"
-    assert backends.choose(found, "auto") == ("gymnasium", reason)
+    assert backend_of(found, "auto") == ("gymnasium", reason)

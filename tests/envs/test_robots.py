@@ -124,6 +124,7 @@ def test_each_simulation_has_its_own_friction():
     assert np.ptp(mean) > 3
 
 
+@pytest.mark.slow
 def test_it_learns_and_follows_set_env_and_goes_through_the_commands(command):
     def set_goal(run):
         run.set_env(goal=1.0, mass_range=(0.9, 1.1))

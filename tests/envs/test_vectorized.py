@@ -9,8 +9,9 @@ import dist_pg
 from dist_pg.envs import finding
 from dist_pg.envs.kinds.env_pool import EnvPoolEnvs
 from dist_pg.envs.protocol import Share
+from dist_pg.learning.scoring import score
 from tests.simulators import Clock, clocks
-from tests.support import learn, metrics, on_cpu, parts
+from tests.support import by_time, learn, main, metrics, on_cpu, parts, shake
 
 CLOCKS, TENSORS = "tests.simulators:clocks", "tests.simulators:TensorClocks"
 MODES = [(CLOCKS, {"mode": mode}) for mode in ("NextStep", "SameStep", "Disabled")]
@@ -30,15 +31,13 @@ def test_every_step_is_a_real_one_and_each_segment_has_its_own_last_observation(
     fragments = [1, 2, 3, 1, 1, 7, 20]
     deliveries, steps = sampled(name, kwargs, fragments)
     for fragment, each, delivery in zip(fragments, steps, deliveries, strict=True):
-        assert 4 * fragment <= len(each) == delivery.batches[0].steps < 4 * fragment + 4
+        assert 4 * fragment <= each.steps == delivery.steps < 4 * fragment + 4
         assert (each.reward == 1).all()  # A reset step earns 0.
         age = each.observation[:, 0]
         assert (age.roll(-1) == age + 1)[~each.last].all()
         expected = age[each.last] + 1
         if (name, kwargs) in LOST:
-            batch = delivery.batches[0]
-            valid = np.arange(len(batch.reward)) < batch.length[:, None]
-            expected -= torch.tensor(batch.truncated.T[valid])[each.last].float()
+            expected -= each.truncated[each.last].float()
         assert torch.equal(each.final_observation[:, 0], expected)
     episodes = {episode for delivery in deliveries for episode in delivery.episodes}
     assert episodes == {(length, length) for length in (3, 4, 5, 6)}
@@ -60,7 +59,7 @@ def test_a_true_end_is_not_bootstrapped(name, kwargs):
 
 
 @pytest.mark.parametrize(("name", "kwargs"), [*MODES, *LOST])
-def test_whole_episodes_start_at_their_start_though_no_column_can_wait(name, kwargs):
+def test_whole_episodes_start_at_their_start_though_no_lane_can_wait(name, kwargs):
     deliveries, steps = sampled(name, kwargs, [4, 1, 5], sampling={"whole_episodes": True})
     for delivery, each in zip(deliveries, steps, strict=True):
         assert not each.observation[each.last.roll(1), 0].any()
@@ -70,15 +69,16 @@ def test_whole_episodes_start_at_their_start_though_no_column_can_wait(name, kwa
 @pytest.mark.parametrize(("name", "kwargs"), [*MODES, *LOST])
 def test_infos_are_means_over_the_real_steps(name, kwargs):
     (delivery,), (steps,) = sampled(name, kwargs, [30])
-    assert delivery.infos == {"info/age": ((steps.observation + 1).sum(), len(steps))}
+    assert delivery.infos == {"info/age": ((steps.observation + 1).sum(), steps.steps)}
 
 
 def test_memory_is_empty_at_the_step_after_a_reset_step():
     learner, sampler = parts(CLOCKS, policy={"memory": 4})
+    shake(main(learner).networks)  # so that the memory bears on the action
     for fragment in (3, 1, 4, 9):
-        update = learner.update([sampler.sample(learner.snapshot(), fragment).batches[0]])
-        learner._replay._updates.clear()
-        assert update["policy/kl_to_behavior"] == pytest.approx(0, abs=1e-9)
+        [batch] = sampler.sample(learner.snapshot(), fragment).batches
+        scored = score(main(learner).networks, on_cpu(batch), learner.config)
+        assert scored.log_ratio.abs().max() < 1e-6
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_a_resize_builds_it_anew_with_what_set_env_gave():
     sampler.set_env({"pay": 3.0})
     sampler.resize(2)
     batch = sampler.sample(learner.snapshot(), 2).batches[0]
-    assert batch.reward.tolist() == [[3, 3], [3, 3]]
+    assert by_time(batch, "reward").tolist() == [[3, 3], [3, 3]]
 
 
 def test_wrappers_are_gymnasiums_vector_wrappers():
@@ -147,17 +147,17 @@ def test_envpool_follows_gymnasiums_equations_across_resets_and_cuts():
         action = np.array([time % 2, time % 2, 1])  # The last one falls.
         step, age = envs.step(action), age + 1
         assert step.counted is None
-        for column in range(3):
+        for lane in range(3):
             oracle.reset()
-            oracle.state = observation[column].astype(np.float64)
-            expected, reward, terminated, *_ = oracle.step(action[column])
-            after = step.final_observations.get(column, step.observation[column])
+            oracle.state = observation[lane].astype(np.float64)
+            expected, reward, terminated, *_ = oracle.step(action[lane])
+            after = step.final_observations.get(lane, step.observation[lane])
             np.testing.assert_allclose(after, expected, atol=1e-5)
-            assert (step.reward[column], step.terminated[column]) == (reward, terminated)
-            if column in step.final_observations:
-                assert np.abs(step.observation[column]).max() <= 0.05
-                lengths[column].append(age[column])
-                age[column] = 0
+            assert (step.reward[lane], step.terminated[lane]) == (reward, terminated)
+            if lane in step.final_observations:
+                assert np.abs(step.observation[lane]).max() <= 0.05
+                lengths[lane].append(age[lane])
+                age[lane] = 0
         observation = step.observation
     assert (lengths[0][:3], lengths[1][:3]) == ([2, 12, 12], [5, 12, 12])
     assert max(lengths[2]) < 12

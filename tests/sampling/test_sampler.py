@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 
 from dist_pg.errors import TrainingError
+from dist_pg.experience.batch import joined
 from dist_pg.learning.scoring import score
 from dist_pg.sampling.seeds import Seeds
-from tests.support import main, on_cpu, parts
+from tests.support import by_lane, main, on_cpu, parts
 
 
 def next_observations(steps):
-    return steps.observation.roll(-1, 0).index_copy(0, steps.last_rows, steps.final_observation)
+    following = steps.observation.roll(-1, 0)
+    following[steps.last] = steps.final_observation
+    return following
 
 
 @pytest.mark.parametrize("length", [1, 3])
@@ -19,7 +22,7 @@ def test_episodes_are_counted_across_fragments_and_no_pair_spans_a_reset(length)
     deliveries = [sampler.sample(learner.snapshot(), size) for size in (4, 1, 7, 3)]
     episodes = [episode for delivery in deliveries for episode in delivery.episodes]
     assert episodes == [(length, length)] * (4 * 15 // length)
-    steps = Steps.join([on_cpu(delivery.batches[0]) for delivery in deliveries])
+    steps = on_cpu(joined([delivery.batches[0] for delivery in deliveries], np.concatenate))
     assert (next_observations(steps) == steps.observation + 1).all()
     assert (steps.terminated == (steps.observation[:, 0] == length - 1)).all()
 
@@ -49,7 +52,7 @@ def test_whole_episodes_run_from_start_to_end_under_one_snapshot():
         assert steps.final_observation[:, 0].tolist() == steps.lengths.tolist()
         sums = [part.sum().item() for part in steps.reward.split(steps.lengths.tolist())]
         assert sorted(delivery.episodes) == sorted(zip(sums, steps.lengths, strict=True))
-        assert delivery.batches[0].length.min() >= 6
+        assert min(map(len, by_lane(delivery.batches[0], "reward"))) >= 6
 
 
 def test_whole_episodes_that_never_end_are_refused_with_the_fix():
@@ -70,5 +73,5 @@ def test_no_seed_occurs_twice_across_runs_attempts_and_workers():
         drawn.append(seeds.minibatches())
         for worker in range(100):
             drawn += [seeds.actions(worker), seeds.global_generators(worker)]
-            drawn += itertools.islice(seeds.environments(worker, room=16), 16)
+            drawn += itertools.islice(seeds.environments(worker, stride=16), 16)
     assert len(set(drawn)) == len(drawn)

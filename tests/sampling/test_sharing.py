@@ -13,15 +13,15 @@ from dist_pg.planning import targets
 from dist_pg.progress import advice
 from dist_pg.progress.life_table import LifeTable
 from dist_pg.sampling.sampler import Sampler
-from tests.support import assignment, learn, metrics, parts
+from tests.support import assignment, by_time, learn, metrics, parts
 
-SHARED = {"sampling.envs_per_worker": None, "sampling.stagger": True}
+SHARED = {"sampling.envs_per_worker": None}
 
 
-@given(envs=st.integers(1, 300), workers=st.integers(0, 300), with_room=st.integers(1, 300))
-def test_workers_with_room_divide_all_the_environments_evenly(envs, workers, with_room):
+@given(envs=st.integers(1, 300), workers=st.integers(0, 300), placed=st.integers(1, 300))
+def test_the_placed_workers_divide_all_the_environments_evenly(envs, workers, placed):
     config = targets.without_task("X", {"sampling.envs": envs, "workers": workers})
-    among = min(with_room, max(workers, 1))
+    among = min(placed, max(workers, 1))
     shares = [config.envs_of_worker(rank, among) for rank in range(among)]
     assert sum(shares) == max(envs, workers)
     assert 1 <= min(shares) >= max(shares) - 1
@@ -47,8 +47,8 @@ def test_with_too_many_workers_the_batch_grows_unless_it_was_given(caplog):
     )
 
 
-def test_a_given_count_for_each_worker_wins():
-    settings = {"workers": 3, "sampling": {"envs": 64, "envs_per_worker": 5}}
+def test_a_given_count_for_each_worker_sets_the_total():
+    settings = {"workers": 3, "sampling": {"envs_per_worker": 5}}
     config = targets.without_task("X", settings)
     assert (config.parallel_envs, config.envs_of_worker(0, among=1)) == (15, 5)
 
@@ -61,9 +61,9 @@ def test_staggered_episodes_end_at_even_intervals_and_only_whole_ones_are_report
         "sampling.backend": backend,
     }
     shared = assignment("Swimmer-v5", **SHARED | settings)
-    assert (shared.backend == "gymnasium") == (backend == "gymnasium")
+    assert (shared.backend.name == "gymnasium") == (backend == "gymnasium")
     delivery = Sampler(shared, 0).sample(parts("Swimmer-v5")[0].snapshot(), 100)
-    first, second = np.argwhere(delivery.batches[0].truncated.T)[:, 1].reshape(10, 2).T
+    first, second = np.argwhere(by_time(delivery.batches[0], "truncated").T)[:, 1].reshape(10, 2).T
     assert (second - first == 50).all()
     assert 2 <= np.diff(np.sort(first)).min() <= np.diff(np.sort(first)).max() <= 8
     assert not delivery.batches[0].terminated.any()

@@ -9,12 +9,12 @@ import torch
 import dist_pg
 from dist_pg.storage import checkpoints
 from dist_pg.storage.run_folder import RunFolder
-from tests.support import SAMPLES, metrics, newest, train
+from tests.support import SAMPLES, learn, metrics, newest
 
 
 @pytest.fixture
 def saved():
-    train("CartPole-v1", steps=320, out="run", run={"checkpoint_every": 0})
+    learn("CartPole-v1", steps=320, out="run", **{"run.checkpoint_every": 0})
     return checkpoints.newest_first(RunFolder(Path("run")))
 
 
@@ -56,7 +56,7 @@ def test_a_pickle_is_refused_and_never_run(saved, command):
 def test_a_checkpoint_from_a_newer_release_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints, "FORMAT", checkpoints.FORMAT + 1)
-        train("CartPole-v1", steps=64, out="run")
+        learn("CartPole-v1", steps=64, out="run")
     with pytest.raises(dist_pg.InputError, match="newer dist_pg"):
         dist_pg.load("run")
 
@@ -103,7 +103,7 @@ def test_the_stored_format_1_run_loads_evaluates_resumes_and_trains_again(comman
 
 
 def test_loading_a_built_in_network_obeys_nothing_that_the_file_names():
-    folder = RunFolder(Path(train("Counting", steps=64).run_dir))
+    folder = RunFolder(Path(learn("Counting", steps=64).run_dir))
     Path("named.py").write_text("open('ran', 'w').close()")
     stored = checkpoints.read_newest(folder)
     config = stored.config.changed(

@@ -18,7 +18,7 @@ import dist_pg
 from dist_pg.spaces import Spaces
 from dist_pg.tracking import store
 from tests.servers import free_port
-from tests.support import ROOT, train
+from tests.support import ROOT, learn, train
 
 NESTED = Spaces(
     Dict(picture=Box(0, 255, (16, 16, 2), np.uint8), gear=Discrete(3, start=1), v=Box(-9, 9, (2,))),
@@ -113,7 +113,7 @@ def test_all_three_give_the_same_actions_with_no_ray_and_the_registry_takes_it(c
 @pytest.mark.slow
 @pytest.mark.parametrize("activation", ["elu", "relu"])
 def test_an_export_has_the_runs_activation(command, activation):
-    run = train("Pendulum-v1", steps=128, lr=0.01, policy={"activation": activation})
+    run = learn("Pendulum-v1", steps=128, lr=0.01, policy={"activation": activation})
     session = onnxruntime.InferenceSession(command("export", run.run_dir, "--json").json["path"])
     seen = np.random.default_rng(0).normal(size=(9, 3)).astype(np.float32)
     [found] = session.run(None, {"observation": seen})
@@ -121,7 +121,7 @@ def test_an_export_has_the_runs_activation(command, activation):
 
 
 def test_export_never_overwrites_and_names_a_missing_extra(command, monkeypatch):
-    run = train("Counting", steps=64).run_dir
+    run = learn("Counting", steps=64).run_dir
     Path("mine.onnx").write_text("mine")
     assert command("export", run, "--out", "mine.onnx").status == 2
     monkeypatch.setitem(sys.modules, "onnxscript", None)
