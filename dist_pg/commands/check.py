@@ -13,6 +13,7 @@ from dist_pg.experience.delivery import Delivery
 from dist_pg.learning.graphs import CHECKED_UPDATES
 from dist_pg.learning.learner import Learner
 from dist_pg.planning.targets import resolve
+from dist_pg.progress import display
 from dist_pg.sampling.sampler import Sampler
 from dist_pg.spaces import brief
 from dist_pg.spaces.described import guesses_about
@@ -36,6 +37,7 @@ class Report:
     suggested_workers: int | None = None
 
 
+@display.notices()
 def check(target: str, settings: dict[str, Any]) -> Report:
     config, task = resolve(target, settings)
     found = inspection.inspect(task)

@@ -55,7 +55,8 @@ def _resume_folder(folder: RunFolder, settings: dict[str, Any], uri: str) -> Res
     with folder.owned():
         _require_latest(folder, uri)
         checkpoint = checkpoints.read_newest(folder)
-        config, task = targets.resolve_again(checkpoint.config, settings, folder.module_folders())
+        folders = folder.module_folders()
+        config, task = targets.resolve_again(checkpoint.config_for, settings, folders)
         checkpoint.spaces.require_same(task.spaces, ours="the run", theirs=config.env)
         done = checkpoint.state.env_steps
         if "steps" in settings and config.steps < done:

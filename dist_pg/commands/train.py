@@ -129,6 +129,6 @@ def _pick_up(
         for name in checkpoint.callback_data.settings_before:  # A callback's word stands.
             settings.pop(name, None)
         goes_further = config.steps > stored.steps
-        config, task = targets.resolve_again(checkpoint.config, settings, task.folders)
+        config, task = targets.resolve_again(checkpoint.config_for, settings, task.folders)
         checkpoint.spaces.require_same(task.spaces, ours="the run", theirs=config.env)
         return continue_run(folder, checkpoint, config, task, uri, past_a_stop=goes_further)

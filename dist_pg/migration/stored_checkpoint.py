@@ -20,8 +20,7 @@ Tensors = dict[str, Tensor]
 def upgraded(header: Settings, tensors: Tensors) -> tuple[Settings, Tensors, str | None]:
     """The header's JSON and the tensors in format 3, and a sentence on the dropped settings."""
     before, spaces = header["config"], _spaces(header["spaces"])
-    settings, notice = stored_settings.upgraded(before, Outline(spaces))
-    settings["policy"]["images"] = spaces.guesses.images
+    settings, notice = upgraded_settings(before, Outline(spaces))
     if before["policy"].get("images", "bounded") == "bounded":
         _start_images_from_their_bounds(spaces, tensors)
     if before["learner"].get("soap_layers", "mlp") == "mlp":
@@ -36,6 +35,13 @@ def upgraded(header: Settings, tensors: Tensors) -> tuple[Settings, Tensors, str
         "callback_data": _with_todays_policies(header.get("callback_data", {})),
     }
     return header | changes, {f"{MAIN_POLICY}/{name}": renamed[name] for name in renamed}, notice
+
+
+def upgraded_settings(before: Settings, task: Outline) -> tuple[Settings, str | None]:
+    """`task` has the checkpoint's own spaces, which know what was taken for an image."""
+    settings, notice = stored_settings.upgraded(before, task)
+    settings["policy"]["images"] = task.spaces.guesses.images
+    return settings, notice
 
 
 def _spaces(stored: Settings) -> Spaces:

@@ -1,7 +1,7 @@
 """From a target and settings to a checked config and environment."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from dist_pg.planning import asking
 from dist_pg.planning.choosing import choose, for_resume
 from dist_pg.planning.fit import require_suited
 from dist_pg.process import user_code
+from dist_pg.spaces import Outline
 
 
 def without_task(target: str, settings: Mapping[str, Any]) -> Config:
@@ -34,11 +35,13 @@ def resolve(
 
 
 def resolve_again(
-    stored: Config, settings: Mapping[str, Any], module_folders: Sequence[str]
+    stored: Callable[[Outline | None], Config],
+    settings: Mapping[str, Any],
+    module_folders: Sequence[str],
 ) -> tuple[Config, Task]:
-    """For a run that resumes."""
-    task = _build(for_resume(stored, settings, None), module_folders)
-    config = for_resume(stored, settings, task.outline)
+    """For a run that resumes. `stored` is its checkpoint's `config_for`."""
+    task = _build(for_resume(stored(None), settings, None), module_folders)
+    config = for_resume(stored(task.outline), settings, task.outline)
     require_suited(config, task)
     return config, task
 

@@ -20,7 +20,7 @@ from dist_pg.migration import stored_checkpoint
 from dist_pg.policies.networks import ActorCritic
 from dist_pg.policies.player import Player
 from dist_pg.progress.meter import Totals
-from dist_pg.spaces import Spaces
+from dist_pg.spaces import Outline, Spaces
 from dist_pg.storage import plain_data
 from dist_pg.storage.files import write_atomically
 from dist_pg.storage.run_folder import RunFolder
@@ -52,6 +52,14 @@ class Checkpoint:
     totals: Totals
     callback_data: CallbackData = field(default_factory=CallbackData)
     migration_notice: str | None = None  # on the settings that it had and that are gone
+    earlier_settings: dict[str, Any] | None = None  # as an earlier release stored them
+
+    def config_for(self, task: Outline | None) -> Config:
+        """Some of an earlier release's choices show as such only beside the environment."""
+        if not (task and self.earlier_settings):
+            return self.config
+        outline = task._replace(spaces=self.spaces)
+        return restored(stored_checkpoint.upgraded_settings(self.earlier_settings, outline)[0])
 
     @property
     def config_before_callbacks(self) -> Config:
@@ -147,8 +155,9 @@ def _read(path: Path) -> Checkpoint:
         raise InputError(f"{path} was written by a newer dist_pg; upgrade dist_pg.")
     if digest != _digest(text, tensors):
         raise _Damaged
-    state, notice = json.loads(text), None
+    state, earlier_settings, notice = json.loads(text), None, None
     if written_format < FORMAT:
+        earlier_settings = state["config"]
         state, tensors, notice = stored_checkpoint.upgraded(state, tensors)
     return Checkpoint(
         config=restored(state["config"]),
@@ -157,6 +166,7 @@ def _read(path: Path) -> Checkpoint:
         totals=Totals(**state["totals"]),
         callback_data=CallbackData(**state["callback_data"]),
         migration_notice=notice,
+        earlier_settings=earlier_settings,
     )
 
 

@@ -23,7 +23,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 import dist_pg
 from dist_pg import cli
 from dist_pg.spaces import Spaces
-from tests.support import DIST_PG, SMALL, toy
+from tests.support import DIST_PG, NO_EPILOGUE, SMALL, toy
 
 NESTED = Spaces(
     Dict(v=Box(-9, 9, (2,)), gear=Discrete(3, start=1)),
@@ -138,7 +138,7 @@ def some_observations(env, settings):
 def record_run(name, destination):
     env, settings = RUNS[name]
     small = SMALL | {"policy.hidden": [4, 3], "run.keep_checkpoints": 1, "run.log_every": 1000}
-    small |= {"steps": STEPS, "lr": 0.01}
+    small |= NO_EPILOGUE | {"steps": STEPS, "lr": 0.01}
     result = dist_pg.train(toy(env), out=name, tracking_uri="none", **small | settings)
     # The log, the status and the manifest's folders name the machine that recorded them.
     skipped = shutil.ignore_patterns("log.txt", "status.json", ".lock")

@@ -7,15 +7,18 @@ import sys
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
-from torch.utils._pytree import tree_leaves
 
 import dist_pg
-from dist_pg.config import Config, changes, migration
+from dist_pg.config import Config, yaml_text
+from dist_pg.config.settings import VERSION, dotted
+from dist_pg.migration.stored_settings import REMOVED
+from dist_pg.storage import checkpoints
 from tests.release import record_release as recorded
 from tests.support import SAMPLES, flags, metrics, newest, toy, train
 
-RELEASES = sorted(SAMPLES.glob("release-*"))
+INTERFACES = sorted(SAMPLES.glob("release-*/interface.json"))
 STORED_RUNS = sorted(manifest.parent for manifest in SAMPLES.glob("release-*/*/run.json"))
 
 
@@ -23,17 +26,23 @@ def named(path):
     return str(path.relative_to(SAMPLES))
 
 
-@pytest.fixture(params=RELEASES, ids=named)
+@pytest.fixture(params=INTERFACES, ids=named)
 def interface(request):
-    return json.loads((request.param / "interface.json").read_text())
+    return json.loads(request.param.read_text())
 
 
 def expected(folder):
     return json.loads((folder / "expected.json").read_text())
 
 
+def leaves(tree):
+    if isinstance(tree, dict):
+        return leaves([tree[key] for key in sorted(tree)])
+    return [leaf for part in tree for leaf in leaves(part)] if isinstance(tree, list) else [tree]
+
+
 def assert_same(found, wanted, tolerance=1e-5):
-    np.testing.assert_allclose(tree_leaves(found), tree_leaves(wanted), tolerance, tolerance)
+    np.testing.assert_allclose(leaves(found), leaves(wanted), tolerance, tolerance)
 
 
 def test_the_public_names_are_there_and_take_the_same_arguments(interface):
@@ -42,7 +51,7 @@ def test_the_public_names_are_there_and_take_the_same_arguments(interface):
     members = recorded.members()
     for name, released in interface.get("members", {}).items():
         assert set(released) <= set(members[name]), name
-    today = recorded.signatures(dist_pg.load(RELEASES[0] / "gaussian"))
+    today = recorded.signatures(dist_pg.load(STORED_RUNS[0]))
     for name, released in interface["signatures"].items():
         assert [each for each in today[name] if each in released] == released, name
         added = [each for each in today[name] if each not in released]
@@ -57,24 +66,27 @@ def test_each_command_keeps_its_flags_and_needs_no_new_one(interface):
         assert not [flag for flag in today.keys() - released.keys() if today[flag]["required"]]
 
 
-def test_every_setting_is_still_taken_by_its_name(interface, command):
-    dotted = {}
-    for name, value in interface["settings"].items():
-        is_group = isinstance(value, dict) and value
-        dotted |= (
-            {f"{name}.{key}": item for key, item in value.items()} if is_group else {name: value}
-        )
-    typed = {name: json.dumps(value) for name, value in dotted.items() if name != "env"}
-    today = command("config", toy("Ragged"), *flags(typed), "--json").json
-    for name in dotted.keys() - {"version"}:
-        group, _, key = name.rpartition(".")
-        assert (today[group] if group else today)[key] == dotted[name], name
+def test_every_setting_is_still_taken_by_its_name_or_refused_with_what_holds_now(
+    interface, command
+):
+    def config(settings):
+        typed = {name: json.dumps(value) for name, value in settings.items()}
+        return command("config", toy("Ragged"), *flags(typed), "--json")
+
+    released = dotted(interface["settings"])
+    kept = {name: released[name] for name in released.keys() - {*REMOVED, "version", "env"}}
+    today = dotted(config(kept).json)
+    for name, value in kept.items():
+        assert today[name] == ("auto" if (name, value) == ("max_lag", None) else value), name
+    for name in released.keys() & REMOVED.keys():
+        refused = config({name: released[name]})
+        assert (refused.status, REMOVED[name] in refused.err) == (2, True)
 
 
 def test_results_and_metrics_keep_their_fields(interface, command):
     result = train("Ragged", steps=64, env_kwargs={"continuous": True})
     assert all(hasattr(result, name) for name in interface["result"])
-    assert set(interface["metrics"]) <= metrics(result.run_dir)[-1].keys()
+    assert set(interface["metrics"]) <= set().union(*metrics(result.run_dir))
     for name, fields in (("evaluate", "evaluation"), ("status", "status")):
         assert set(interface[fields]) <= command(name, result.run_dir, "--json").json.keys()
 
@@ -85,57 +97,81 @@ def test_a_stored_policy_gives_the_same_actions_and_values(run):
     assert_same(recorded.behaviour(run, wanted["observations"]), wanted["stored"])
 
 
-# Hopper is left out, since its physics changes with MuJoCo's release and with rounding.
-@pytest.mark.parametrize("run", [run for run in STORED_RUNS if run.name != "hopper"], ids=named)
-def test_a_stored_run_resumes_to_the_policy_that_its_release_reached(run, command):
+@pytest.mark.parametrize("run", [run for run in STORED_RUNS if run.name == "league"], ids=named)
+def test_the_policies_that_a_callback_stored_give_the_same_actions(run):
     wanted = expected(run)
-    shutil.copytree(run, "run")
-    assert command("resume", "run", "--steps", recorded.RESUMED_STEPS).status == 0
-    assert_same(recorded.behaviour("run", wanted["observations"]), wanted["resumed"], 1e-3)
-    with pytest.raises(AssertionError):
-        assert_same(wanted["stored"], wanted["resumed"], 1e-3)
+    found = recorded.leagues_actions(shutil.copytree(run, "run"), wanted["observations"])
+    assert_same(found, wanted["league"])
 
 
-@pytest.mark.parametrize("folder", STORED_RUNS, ids=named)
-def test_a_stored_config_file_gives_the_settings_of_its_run(folder):
-    again = dist_pg.train(folder / "config.yaml", steps=1, tracking_uri="none")
-    stored = newest(folder)
-    assert newest(again.run_dir).config.resolved() == stored.config.resolved() | {"steps": 1}
-    shapes = [
-        {key: torch.Size(tensor.shape) for key, tensor in run.state.tensors.items()}
-        for run in (stored, newest(again.run_dir))
-    ]
-    assert shapes[0].items() <= shapes[1].items()
+@pytest.mark.parametrize("run", STORED_RUNS, ids=named)
+def test_a_stored_run_opens_whole(run):
+    """A resume with nothing left to do saves all that it has taken in."""
+    [file] = run.glob("checkpoints/*")
+    stored = safetensors.torch.load_file(file)
+    before = newest(run)
+    after = newest(dist_pg.resume(shutil.copytree(run, "run")).run_dir)
+    assert (after.state.env_steps, after.state.version) == (recorded.STEPS, 22)
+    assert (after.totals, after.callback_data) == (before.totals, before.callback_data)
+    assert len(before.state.tensors) == len(stored)
+    for name, tensor in stored.items():
+        if ".normalizer." not in name:  # The moments of an image may start from its bounds.
+            kind = name.split(".")[1:3]
+            alike = [x for key, x in after.state.tensors.items() if key.split(".")[1:3] == kind]
+            assert any(torch.equal(tensor, other) for other in alike), name
+    for name, tensor in before.state.part("networks").items():
+        assert torch.equal(after.state.part("networks")[name], tensor), name
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=named)
-def test_a_stored_mlflow_model_loads_where_todays_package_is_installed(release):
-    wanted = expected(release / "model")
+@pytest.mark.parametrize("run", STORED_RUNS, ids=named)
+def test_a_stored_run_resumes_from_its_policy_and_learns_on(run, command):
+    wanted, copy = expected(run), shutil.copytree(run, "run")
+    done = command("resume", copy, "--steps", recorded.STEPS + 64, "--set=lr=0", "--json")
+    assert done.status == 0 and done.json["updates"] == 23, done.err
+    assert ("are dropped" in done.err) == (run.parent.name in ("release-1", "release-2"))
+    # At that rate only the normalizers move, or a natural gradient's step of bounded KL.
+    found = recorded.behaviour(copy, wanted["observations"])
+    if run.name != "masked":
+        assert_same(*([x["action"] for x in each] for each in (found, wanted["stored"])), 0.1)
+
+    before = newest(copy).state.part("networks.actor.mlp")
+    done = command("resume", copy, "--steps", 2 * recorded.STEPS, "--set=lr=1e-4", "--json")
+    assert (done.status, done.json["updates"], "dropped" in done.err) == (0, 44, False)
+    for name, tensor in newest(copy).state.part("networks.actor.mlp").items():
+        assert tensor.isfinite().all() and not torch.equal(tensor, before[name]), name
+    assert metrics(copy)[:3] == metrics(run)
+    assert all(torch.isfinite(torch.tensor(list(metrics(copy)[-1].values()))))
+
+
+@pytest.mark.parametrize("run", STORED_RUNS, ids=named)
+def test_a_stored_config_file_trains_with_what_its_user_gave(run):
+    again = newest(dist_pg.train(run / "config.yaml", steps=1, tracking_uri="none").run_dir).config
+    wanted = dotted(yaml_text.read(run / "config.yaml"))
+    assert (again.policy.hidden, again.sampling.fresh_steps) == ([4, 3], 64)
+    for name in wanted.keys() & Config.settings().keys() - {"version", "steps", "max_lag"}:
+        assert name in again.on_auto or again.by_name()[name] == wanted[name], name
+    assert "lr" not in again.on_auto
+
+
+@pytest.mark.parametrize("model", sorted(SAMPLES.glob("release-*/model")), ids=named)
+def test_a_stored_mlflow_model_loads_where_todays_package_is_installed(model):
+    wanted = expected(model)
     script = (
         "import sys, mlflow, numpy\n"
         "model = mlflow.pyfunc.load_model(sys.argv[1])\n"
         f"print(model.predict(numpy.array({wanted['observations']})).tolist())"
     )
-    model = shutil.copytree(release / "model", "model")
-    done = subprocess.run([sys.executable, "-c", script, model], capture_output=True, text=True)
+    copy = shutil.copytree(model, "model")
+    done = subprocess.run([sys.executable, "-c", script, copy], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert_same(json.loads(done.stdout), [step["action"] for step in wanted["stored"]])
 
 
-@pytest.mark.parametrize("version", range(1, migration.VERSION))
-def test_every_setting_has_its_value_under_each_earlier_version(version):
-    """A new setting needs the value that keeps a stored run's behaviour, whatever its default."""
-    named = set(changes.named_in(migration.values_in_version(version)))
-    assert named == {name for name, _ in Config.settings()} - {"version", "env"}
-
-
-def test_a_stored_run_gets_the_old_value_and_a_new_run_the_default():
-    assert newest(RELEASES[0] / "own-network").config.learner.soap_layers == "mlp"
-    assert newest(train("Ragged", steps=64).run_dir).config.learner.soap_layers == "all"
-
-
-def test_a_run_with_a_key_is_picked_up_with_its_own_settings_and_not_todays(mlflow_url):
-    settings = {"tracking_uri": mlflow_url, "run.key": "from an earlier release"}
-    first = train("Ragged", steps=64, version=1, **settings)
-    again = train("Ragged", steps=128, **settings)
-    assert (again.run_id, newest(again.run_dir).config.learner.soap_layers) == (first.run_id, "mlp")
+def test_there_is_a_sample_of_each_format_up_to_todays():
+    versions = {yaml_text.read(run / "config.yaml")["version"] for run in STORED_RUNS}
+    assert versions == set(range(1, VERSION + 1))
+    formats = set()
+    for file in SAMPLES.glob("release-*/*/checkpoints/*"):
+        with safetensors.safe_open(file, "pt") as opened:
+            formats.add(int(opened.metadata()["format"]))
+    assert formats == set(range(1, checkpoints.FORMAT + 1))
