@@ -3,7 +3,7 @@
 import functools
 import gc
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -28,11 +28,19 @@ def batch_on(device: torch.device, batch: Batch[np.ndarray]) -> Batch[Tensor]:
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """In TF32, which is cuDNN's default, a worker's own steps would not have the ratio 1."""
+    if device.type != "cuda":
+        yield
+        return
     cudnn: Any = torch.backends.cudnn
     backends: list[Any] = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn]
     with ExitStack() as stack:
-        for backend in backends if device.type == "cuda" else ():
+        for backend in backends:
             stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+        # A user's `cudnn.flags` reads this older switch, which raises if the newer ones differ.
+        with suppress(RuntimeError):
+            stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        for backend in backends:
             backend.fp32_precision = "ieee"
         yield
 

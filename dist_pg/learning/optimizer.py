@@ -82,11 +82,14 @@ class Optimizer:
         parts = torch.autograd.grad(
             loss, self.parameters, retain_graph=again, materialize_grads=True
         )
-        # The user's loss may have assigned to `data`, which would leave `weights` behind.
+        self.reclaim_parameters()
+        return torch.cat([part.reshape(-1) for part in parts], out=self.gradient)
+
+    def reclaim_parameters(self) -> None:
+        """The user's loss may have assigned to their `data`, which leaves `weights` behind."""
         for parameter, weights in zip(self.parameters, self._weight_views, strict=True):
             if parameter.data_ptr() != weights.data_ptr():
                 parameter.data = weights.copy_(parameter.data)
-        return torch.cat([part.reshape(-1) for part in parts], out=self.gradient)
 
     def step(self, lr: float | Tensor, std_lr_factor: float | Tensor = 1.0) -> None:
         """Go against `gradient`, after capping its norm."""

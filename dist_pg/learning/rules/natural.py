@@ -103,4 +103,5 @@ def _output(update: Update) -> Tensor:
 
 def _loss(update: Update, output: Tensor) -> Tensor:
     terms = loss.actor_terms(replace(update.replay, given_output=output))
+    update.optimizer.reclaim_parameters()
     return torch.stack(list(terms.values())).sum()
