@@ -95,6 +95,18 @@ def shake(module, size=0.3, seed=0):
         parameter.data += size * noise.to(parameter.device)
 
 
+def stale_update(name, env_steps=0, **settings):
+    """What a rule is given: in float64, on 64 steps from a policy that has since moved."""
+    learner, sampler = parts(name, **settings)
+    networks = main(learner).networks
+    shake(networks)
+    batch = on_cpu(sampler.sample(learner.snapshot(), 16).batches[0])
+    batch = batch.map(lambda column: column.double() if column.is_floating_point() else column)
+    shake(networks, size=0.15, seed=1)
+    learner = Learner({MAIN_POLICY: networks.double()}, learner.config, CPU, seed=0)
+    return main(learner).prepare([batch], learner.config, 0, env_steps).update
+
+
 def batch_of(observation, *, version=0, dtype=np.float32, **given):
     """A batch of `[T, B, features]` observations; whatever is not given is zero."""
     observation = np.asarray(observation, dtype)

@@ -60,6 +60,7 @@ def test_natural_gradient(study):
     assert len(plain) > 3 * len(natural)
 
 
+@pytest.mark.slow
 def test_bias_variance(study):
     column = study("bias-variance")
 
@@ -96,6 +97,7 @@ def test_the_forks_exact_outcome_is_the_trap_without_a_prefix_and_the_best_with_
     assert outcomes == pytest.approx([1, 1, 2, 2], abs=0.1)
 
 
+@pytest.mark.slow
 def test_aliased_fork(study, monkeypatch):
     monkeypatch.setattr(aliased_fork, "SEEDS", 1)
     monkeypatch.setattr(aliased_fork, "DECAYS", (0.0, 0.5))

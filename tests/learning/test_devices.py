@@ -1,25 +1,23 @@
 """The CUDA path without a GPU. On torch's `meta` device any read by the host fails."""
 
-import dataclasses
 import subprocess
 import sys
+from functools import partial
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
-from dist_pg.learning.minibatches import Shuffler
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from dist_pg.commands import check
 from dist_pg.learning import cuda, devices
 from dist_pg.learning.eigenbasis import Eigenbasis
-from dist_pg.learning.graphs import CHECKED_UPDATES, Graphs
+from dist_pg.learning.graphs import CHECKED_UPDATES
 from dist_pg.learning.learner import Learner
 from dist_pg.learning.optimizer import Optimizer
-from dist_pg.learning.rules import RULES, Update
-from dist_pg.learning.scoring import score
+from dist_pg.learning.reward_size import RewardSize
+from dist_pg.learning.rules import RULES
 from dist_pg.policies import kernels
 from tests.support import CPU, SMALL, assignment, main, parts
 
@@ -29,27 +27,24 @@ from tests.support import CPU, SMALL, assignment, main, parts
 def test_scoring_and_the_minibatch_loops_never_read_from_the_device(
     continuous, memory, monkeypatch
 ):
-    steps, ascend = [], Optimizer.ascend
-    monkeypatch.setattr(Optimizer, "ascend", lambda *arguments: steps.append(ascend(*arguments)))
+    steps, step = [], Optimizer.step
+    monkeypatch.setattr(Optimizer, "step", lambda *arguments: steps.append(step(*arguments)))
+    monkeypatch.setattr(RewardSize, "follow", lambda *arguments: False)  # It reads, once an update.
     settings = {"env_kwargs": {"continuous": continuous}, "policy": {"memory": memory}}
+    settings["learner"] = {"passes": 3, "critic_passes": 2}
     on_cpu, sampler = parts("Ragged", **settings)
     batch = sampler.sample(on_cpu.snapshot(), 4).batches[0]
-    # Moving a module to `meta` replaces its parameters, so the agent is built there.
+    # Moving a module to `meta` replaces its parameters, so the networks are built there.
     with torch.device("meta"):
         learner, _ = parts("Ragged", torch.device("meta"), **settings)
     with torch.no_grad():
-        scored = score(
-            main(learner).networks, Steps.from_batch(batch, learner.device), learner.config
-        )
-        actor, shuffler = main(learner).optimizers["actor"], Shuffler(64, np.random.default_rng(0))
-        update = Update(
-            main(learner).networks.actor, actor, scored, learner.config, 16, 1, shuffler
-        )
-        RULES["clip"](update)
-        learner._update_critic(update, 0)
-    assert len(steps) == 4
+        fresh = [cuda.batch_on(learner.device, batch)]
+        prepared = main(learner).prepare(fresh, learner.config, version=0, env_steps=0)
+        RULES["clip"](prepared.update)
+        main(learner)._train_critic(prepared)
+    assert len(steps) == 3 + 2
     with pytest.raises(RuntimeError, match="meta"):
-        scored.weight.sum().item()
+        prepared.update.scored.weight.sum().item()
 
 
 class Tape(TorchDispatchMode):
@@ -94,10 +89,10 @@ def eager_and_taped(monkeypatch, capture=Tape.run_and_capture, later=None, **set
     captures = []
     monkeypatch.setattr(cuda, "run_and_capture", lambda work: captures.append(1) or capture(work))
     monkeypatch.setattr(kernels, "avoids_mkl", lambda tensor: False)  # as on a GPU
-    # SOAP's axes would show that a graph's step size is rounded to float32.
+    # SOAP's axes would show that a graph's learning rate is rounded to float32.
     settings = {"learner.minibatch": 16, "learner.optimizer": "adam", "steps": 64 * 6} | settings
     (eager, sampler), (taped, _) = (parts("Ragged", **settings) for _ in range(2))
-    taped._shuffler = dataclasses.replace(taped._shuffler, graphs=Graphs())
+    main(taped).use_graphs()
     for number in range(5):
         if number == 3 and later:
             eager.config = taped.config = eager.config.changed(**later)
@@ -111,7 +106,7 @@ def eager_and_taped(monkeypatch, capture=Tape.run_and_capture, later=None, **set
 @pytest.mark.parametrize(
     ("continuous", "activation"), [(False, "tanh"), (True, "elu"), (True, "silu"), (False, "relu")]
 )
-def test_one_capture_serves_a_growing_replay_and_a_falling_step_size(
+def test_one_capture_serves_a_growing_replay_and_a_falling_learning_rate(
     continuous, activation, monkeypatch, caplog
 ):
     settings = {"env_kwargs": {"continuous": continuous}, "policy.activation": activation}
@@ -120,7 +115,7 @@ def test_one_capture_serves_a_growing_replay_and_a_falling_step_size(
     assert not caplog.messages
 
 
-def test_a_replayed_soap_step_is_the_eager_one_where_float32_holds_the_step_size(monkeypatch):
+def test_a_replayed_soap_step_is_the_eager_one_where_float32_holds_the_learning_rate(monkeypatch):
     rates = {"lr": 2**-10, "learner.critic_lr": 2**-8, "learner.schedule": "constant"}
     assert eager_and_taped(monkeypatch, **rates, **{"learner.optimizer": "soap"}) == 2
 
@@ -138,7 +133,7 @@ def test_a_change_of_the_barrier_reaches_a_graph(monkeypatch, caplog):
 
 def test_a_graph_that_is_captured_anew_is_checked_anew(monkeypatch, caplog):
     captures = iter([Tape.run_and_capture, Tape.run_and_capture, replays_nothing])
-    later = {"learner.entropy_bonus": 0.1}
+    later = {"learner.bonus_barrier": 5}
     assert eager_and_taped(monkeypatch, lambda work: next(captures)(work), later) == 3
     assert ["goes on without them" in text for text in caplog.messages] == [True]
 
@@ -225,15 +220,34 @@ def test_the_trial_has_graphs_only_if_the_run_will(extra_loss, monkeypatch):
 
 def test_check_does_not_count_a_gpus_captures_as_the_cost_of_learning(monkeypatch):
     learner, sampler = parts("Bars")
-    batch = sampler.sample(learner.snapshot(), 16).batches[0]
+    delivery = sampler.sample(learner.snapshot(), 16)
     learner.device_type = "cuda"
     updates_cost(monkeypatch, check, *[8.0] * CHECKED_UPDATES, 0.5)
-    assert check._learning_seconds_per_step(learner, batch) == 0.5 / SMALL["sampling.fresh_steps"]
+    seconds = check._learning_seconds_per_step(learner, delivery)
+    assert seconds == 0.5 / SMALL["sampling.fresh_steps"]
 
 
-def test_convolutions_are_in_full_precision_only_during_an_update():
+def precisions():
+    cudnn = torch.backends.cudnn
+    return [each.fp32_precision for each in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn)]
+
+
+@pytest.mark.parametrize("callers", ["tf32", "ieee"])
+def test_products_are_in_full_precision_only_during_an_update(callers, request):
+    conv = torch.backends.cudnn.conv
+    request.addfinalizer(partial(setattr, conv, "fp32_precision", conv.fp32_precision))
+    conv.fp32_precision = callers
+    before = precisions()
+    with cuda.full_precision(torch.device("cuda")):
+        assert precisions() == ["ieee"] * 3
+    assert precisions() == before
+
+
+def test_a_users_network_may_set_cudnns_flags_during_an_update():
     with cuda.full_precision(torch.device("cuda")):
         assert not torch.backends.cudnn.allow_tf32
+        with torch.backends.cudnn.flags(enabled=False):
+            assert not torch.backends.cudnn.enabled
     assert torch.backends.cudnn.allow_tf32
 
 
@@ -241,7 +255,7 @@ def test_the_gpu_tests_and_a_training_need_neither_ray_nor_mlflow():
     script = (
         "import sys; sys.modules.update(ray=None, mlflow=None);"
         "import tests.conftest, tests.learning.test_gpu, tests.support as support;"
-        "print(support.train('CartPole-v1', steps=64).status)"
+        "print(support.learn('CartPole-v1', steps=64).status)"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "FINISHED\n", done.stderr

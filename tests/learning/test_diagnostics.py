@@ -1,4 +1,4 @@
-"""The metrics of an update against `torch.distributions`, and the step size that follows the KL."""
+"""The metrics of an update against `torch.distributions`, and the rate that follows the KL."""
 
 import copy
 
@@ -20,14 +20,12 @@ def gaussian(actor, inputs):
 
 def test_an_updates_metrics_equal_their_definitions():
     learner, sampler = parts("Ragged", lr=0.02, **CONTINUOUS, **{"learner.passes": 8})
-    batch, before = (
-        sampler.sample(learner.snapshot(), 16).batches[0],
-        copy.deepcopy(main(learner).networks),
-    )
+    batch = sampler.sample(learner.snapshot(), 16).batches[0]
+    before = copy.deepcopy(main(learner).networks)
     scored = score(before, on_cpu(batch), learner.config)
     found = learner.update([batch])
 
-    old, new = (gaussian(agent.actor, scored.inputs) for agent in (before, main(learner).networks))
+    old, new = (gaussian(each.actor, scored.inputs) for each in (before, main(learner).networks))
     q = (new.log_prob(scored.batch.action) - old.log_prob(scored.batch.action)).sum(1).exp()
     advantage, target = scored.advantage, scored.value_target
     objective = torch.minimum(q * advantage, q.clamp(0.8, 1.2) * advantage)
@@ -35,7 +33,7 @@ def test_an_updates_metrics_equal_their_definitions():
         "policy/kl": kl_divergence(old, new).sum(1).mean(),
         "policy/clip_fraction": (objective != q * advantage).float().mean(),
         "policy/clipped_actions": (np.abs(batch.action) > 1).mean(),
-        "loss/actor": -objective.mean(),
+        "loss/actor": -(objective - advantage).mean(),
         "loss/critic": target.square().mean() / target.var(correction=0),  # Values start at 0.
     }
     for name, value in expected.items():
@@ -47,18 +45,18 @@ def test_an_updates_metrics_equal_their_definitions():
 def test_gradient_norms_are_those_before_the_cap(update):
     settings = {"lr": 0, "update": update, "learner.max_grad_norm": 1e-3, "learner.critic_lr": 0}
     learner, sampler = parts("Ragged", **CONTINUOUS, **settings)
-    batch, before = (
-        sampler.sample(learner.snapshot(), 16).batches[0],
-        copy.deepcopy(main(learner).networks),
-    )
+    batch = sampler.sample(learner.snapshot(), 16).batches[0]
+    before = copy.deepcopy(main(learner).networks)
     scored = score(before, on_cpu(batch), learner.config)
     found = learner.update([batch])
 
-    log_prob = gaussian(before.actor, scored.inputs).log_prob(scored.batch.action).sum(1)
+    policy = gaussian(before.actor, scored.inputs)
+    log_prob = policy.log_prob(scored.batch.action).sum(1)
+    bonus = learner.config.learner.early_entropy_bonus * policy.entropy().sum(1)
     critic = main(learner).networks.critic
     error = (critic(scored.inputs) - scored.value_target) / critic.normalizer.scale
     for name, network, objective in [
-        ("actor", before.actor, (scored.coefficient * log_prob).mean()),
+        ("actor", before.actor, (scored.coefficient * log_prob + bonus).mean()),
         ("critic", critic, error.square().mean() / 2),
     ]:
         norm = torch.nn.utils.get_total_norm(
@@ -67,8 +65,8 @@ def test_gradient_norms_are_those_before_the_cap(update):
         assert found[f"gradient_norm/{name}"] == pytest.approx(norm.item(), rel=1e-3)
 
 
-@pytest.mark.parametrize("lr", [2e-3, 1e-1])
-def test_the_step_size_finds_the_target_kl_from_either_side_and_a_resume_keeps_it(lr):
+@pytest.mark.parametrize("lr", [1e-3, 1e-1])
+def test_the_learning_rate_finds_the_target_kl_from_either_side_and_a_resume_keeps_it(lr):
     learner = {"target_kl": 0.005, "schedule": "constant"}
     result = learn("Noise", steps=64 * 50, lr=lr, learner=learner)
     rows = metrics(result.run_dir)

@@ -5,18 +5,18 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from dist_pg.learning.minibatches import Shuffler
-from dist_pg.learning.team import Team
 from hypothesis import given
 from hypothesis import strategies as st
 
 import dist_pg
 from dist_pg.errors import TrainingError
-from dist_pg.experience.batch import joined
-from dist_pg.experience.episode import Episode
-from dist_pg.learning import critic
+from dist_pg.experience.batch import MAIN_POLICY, grouped, joined
+from dist_pg.experience.episode import Episode, as_batch
+from dist_pg.learning import epochs, policy_learner
 from dist_pg.learning.learner import Learner
+from dist_pg.learning.ranks import Ranks
 from dist_pg.learning.scoring import score
+from dist_pg.learning.shuffling import Shuffler
 from dist_pg.policies.loaded_policy import Policy
 from dist_pg.policies.memory import Sequences
 from dist_pg.policies.networks import ActorCritic
@@ -35,15 +35,15 @@ class Indifferent(gymnasium.Env):
 
 @pytest.mark.parametrize("rule", ["clip", "ppo"])
 def test_a_critic_in_its_own_thread_changes_no_number(monkeypatch, rule):
-    fit, threads, states = critic.fit, [], []
+    fit, threads, states = epochs.train_critic, [], []
 
     def noting_the_thread(*arguments, **options):
         threads.append(threading.current_thread())
         fit(*arguments, **options)
 
-    monkeypatch.setattr(critic, "fit", noting_the_thread)
+    monkeypatch.setattr(epochs, "train_critic", noting_the_thread)
     for least in (math.inf, 0):
-        monkeypatch.setattr("dist_pg.learning.learner.WEIGHTS_FOR_A_THREAD", least)
+        monkeypatch.setattr(policy_learner, "WEIGHTS_FOR_A_THREAD", least)
         states.append(newest(learn("Pendulum-v1", update=rule, steps=640).run_dir).state.tensors)
         assert (threads[-1] is threading.current_thread()) == bool(least)
     torch.testing.assert_close(*states, rtol=0, atol=0)
@@ -179,14 +179,12 @@ def test_weights_that_overflow_stop_the_run_and_are_never_saved():
 def test_the_actors_step_shrinks_with_the_lag_of_the_fresh_steps(lag, tolerance, share):
     settings = {"lag_tolerance": tolerance, "schedule": "constant"}
     learner, sampler = parts("Ragged", update="adam", lr=0.01, lag=lag, learner=settings)
-    batch, before = (
-        sampler.sample(learner.snapshot(), 16).batches[0],
-        learner.snapshot().policies["main"],
-    )
+    batch = sampler.sample(learner.snapshot(), 16).batches[0]
+    before = learner.snapshot().policies[MAIN_POLICY]
     learner.version = lag
     assert learner.update([batch])["learner/lr"] == pytest.approx(0.01 * share)
-    # Adam's first step moves each weight by the step size.
-    moved = np.abs(learner.snapshot().policies["main"]["mlp.bias.2"] - before["mlp.bias.2"])
+    # Adam's first step moves each weight by the learning rate.
+    moved = np.abs(learner.snapshot().policies[MAIN_POLICY]["mlp.bias.2"] - before["mlp.bias.2"])
     assert moved == pytest.approx(0.01 * share, rel=1e-3)
 
 
@@ -202,10 +200,10 @@ def test_minibatches_use_every_row_equally(lengths, size, passes):
         """Each row's share of a minibatch, over all of them and all three learners."""
         counts, total = torch.zeros(rows), []
         for rank in range(3):
-            shuffler = Shuffler(size, np.random.default_rng(0), Team(rank, 3))
+            shuffler = Shuffler(size, np.random.default_rng(0), Ranks(rank, 3))
             found = list(draw(shuffler))
-            total.append([len(part.rows) * part.weight for part in found])
-            for part in (part for part in found if part.weight):
+            total.append([part.share for part in found])
+            for part in (part for part in found if part.share):
                 counts += part.rows.bincount(minlength=rows)
         assert np.sum(total, 0) == pytest.approx(1)
         return counts
@@ -220,20 +218,20 @@ def test_minibatches_use_every_row_equally(lengths, size, passes):
 def test_batches_side_by_side_give_the_same_steps_as_one_after_another():
     learner, sampler = parts("Ragged", policy={"memory": 2})
     batches = [sampler.sample(learner.snapshot(), 7).batches[0] for _ in range(3)]
-    [together] = joined(batches)
-    apart = Steps.join([on_cpu(batch) for batch in batches])
-    torch.testing.assert_close(vars(on_cpu(together)), vars(apart))
+    [together] = grouped(batches)
+    apart = joined([on_cpu(batch) for batch in batches], torch.cat)
+    torch.testing.assert_close(on_cpu(together).columns(), apart.columns())
+    assert together.lengths.tolist() == [n for batch in batches for n in batch.lengths]
 
 
 def test_a_guides_state_gets_its_value_though_live_rewards_are_all_0():
     shared = assignment("Counting", gamma=0, lr=0, **{"learner.schedule": "constant"})
     spaces = shared.task.spaces
     paying = Episode([[2], [2]], np.zeros((1, 1)), np.log([0.5]), np.ones(1), terminated=True)
-    guides = [Steps.from_episodes([paying], spaces, 0, CPU)]
+    guides = [as_batch([paying], spaces, 0)]
     config = shared.config.changed(guide={"steps": 16})
-    learner = Learner(
-        ActorCritic(spaces, config.policy, seed=0), config, CPU, seed=0, guides=guides
-    )
+    networks = ActorCritic(spaces, config.policy, seed=0)
+    learner = Learner({MAIN_POLICY: networks}, config, CPU, seed=0, guides=guides)
     live = np.linspace(-1, 1, 64).reshape(16, 4, 1)
     for _ in range(150):
         learner.update([batch_of(live, version=learner.version)])

@@ -15,9 +15,9 @@ def test_adam_equals_torchs(betas):
     reference = torch.optim.Adam(theirs.parameters(), lr=0.1, betas=betas)
     for _ in range(20):
         for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
-            other.grad = -mine.grad.normal_()
+            other.grad = mine.grad.normal_().clone()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 2)
-        adam.ascend(0.1)
+        adam.step(0.1)
         reference.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
@@ -36,14 +36,14 @@ def test_soap_equals_its_formula(shape):
     for step in range(42, 200):
         gradient = generator.normal(size=shape) * np.arange(1, shape[0] + 1)[:, None]
         layer.weight.grad.copy_(torch.tensor(gradient))
-        soap.ascend(0.1)
+        soap.step(0.1)
         soap.adapt_axes()
 
         left, right = axes
         mean = 0.9 * mean + 0.1 * gradient
         square = 0.999 * square + 0.001 * (left.T @ gradient @ right) ** 2
         spread = np.sqrt(square / (1 - 0.999**step)) + 1e-8
-        weight += 0.1 * left @ (left.T @ mean @ right / (1 - 0.9**step) / spread) @ right.T
+        weight -= 0.1 * left @ (left.T @ mean @ right / (1 - 0.9**step) / spread) @ right.T
         for side, product in enumerate([gradient @ gradient.T, gradient.T @ gradient]):
             if step % 4 == 1:
                 moments[side] = 0.98 * moments[side] + product
@@ -52,17 +52,17 @@ def test_soap_equals_its_formula(shape):
     np.testing.assert_allclose(layer.weight.detach(), weight, atol=1e-9)
 
 
-def test_a_log_std_has_its_own_step_size():
+def test_a_log_std_has_its_own_learning_rate():
     torch.manual_seed(0)
     ours, theirs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
     theirs.load_state_dict(ours.state_dict())
-    settings = LearnerConfig(max_grad_norm=np.inf, beta1=0.9, beta2=0.999, std_lr_factor=4)
+    settings = LearnerConfig(max_grad_norm=np.inf, beta1=0.9, beta2=0.999)
     adam = Optimizer(ours, settings, log_stds=[ours.bias])
     groups = [{"params": [theirs.weight], "lr": 0.1}, {"params": [theirs.bias], "lr": 0.4}]
     reference = torch.optim.Adam(groups)
     for _ in range(5):
         for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
-            other.grad = -mine.grad.normal_()
-        adam.ascend(0.1)
+            other.grad = mine.grad.normal_().clone()
+        adam.step(0.1, std_lr_factor=4)
         reference.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

@@ -11,7 +11,7 @@ import dist_pg
 from dist_pg import estimators
 from dist_pg.learning.rules import RULES
 from tests.networks import SmallNetwork
-from tests.support import learn, main, metrics, newest, parts
+from tests.support import learn, metrics, newest
 
 CONTINUOUS = {"env_kwargs": {"continuous": True}}
 
@@ -73,7 +73,7 @@ def test_an_extra_loss_teaches_what_the_reward_does_not_and_is_logged():
     def prefer_arm_0(batch):
         return -batch.policy_at(2 * batch.observation).logits[:, 0, 0].mean()
 
-    settings = {"env_kwargs.scale": 0, "learner.extra_loss": prefer_arm_0, "lr": 0.02}
+    settings = {"env_kwargs.scale": 0, "learner.extra_loss": prefer_arm_0, "lr": 0.01}
     rows = metrics(learn("Bandit", steps=1280, **settings).run_dir)
     assert rows[0]["loss/extra"] > 0.3 > 0.05 > rows[-1]["loss/extra"]
 
@@ -99,7 +99,7 @@ def assign_data(batch):
 def test_a_torch_habit_in_a_loss_changes_nothing(habit, settings):
     with_habit, without = (
         weights(learn("Ragged", steps=128, learner={"extra_loss": loss}, **settings | CONTINUOUS))
-        for loss in (habit, None)
+        for loss in (habit, lambda batch: 0)
     )
     torch.testing.assert_close(with_habit, without, rtol=0, atol=0)
 
@@ -172,33 +172,20 @@ def test_one_network_for_both_actor_and_critic_is_refused():
             learn("Ragged", policy={"network": given})
 
 
-@pytest.mark.parametrize(("layers", "rotated"), [("all", 4), ("mlp", 2)])
-def test_soap_turns_the_axes_of_a_users_network_too(layers, rotated):
-    settings = {"policy": {"network": SmallNetwork, "hidden": [6]}, "learner.soap_layers": layers}
+def test_soap_turns_the_axes_of_a_users_network_too():
+    settings = {"policy": {"network": SmallNetwork, "hidden": [6]}}
     state = newest(learn("Ragged", steps=320, **settings).run_dir).state.part("optimizer.actor")
     axes = [state[name] for name in state if name.startswith("axes.0.")]
-    assert len(axes) == rotated
+    assert len(axes) == 4
     assert not any(torch.equal(each, torch.eye(len(each))) for each in axes)
 
 
-def test_a_schedule_of_ones_own_scales_the_step_size():
+def test_a_schedule_of_ones_own_scales_the_learning_rate():
     settings = {"learner.schedule": lambda done: np.cos(done), "lr": 0.5}
     rows = metrics(learn("Ragged", steps=256, **settings).run_dir)
     assert [row["learner/lr"] for row in rows] == pytest.approx(0.5 * np.cos([0, 0.25, 0.5, 0.75]))
     with pytest.raises(dist_pg.InputError, match="at 0 it gave None"):
         learn("Ragged", learner={"schedule": lambda done: None})
-
-
-def test_zero_grad_then_backward_then_ascend_takes_adams_step():
-    learner, _ = parts("Ragged", lr=0.1)
-    actor, before = main(learner).networks.actor, learner.snapshot().policies["main"]["mlp.bias.2"]
-    for steps in (1, 2):
-        actor.zero_grad()
-        actor.mlp.bias[2].sum().mul(0.1).backward()
-        main(learner).optimizers["actor"].ascend(0.5)
-        assert learner.snapshot().policies["main"]["mlp.bias.2"] == pytest.approx(
-            before + 0.5 * steps
-        )
 
 
 def test_a_loss_that_draws_random_numbers_follows_the_runs_seed():

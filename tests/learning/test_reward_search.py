@@ -7,7 +7,7 @@ from gymnasium.spaces import Box
 
 import dist_pg
 from dist_pg.learning.reward_search import LOG_STD_GROWTH, UPDATES_TO_END
-from tests.support import SMALL, metrics, newest
+from tests.support import learn, metrics, newest
 from tests.toys import Toy
 
 
@@ -26,13 +26,12 @@ class Effort(Toy):
 
 def trained(updates, settings=None, **env_kwargs):
     env = gymnasium.wrappers.TimeLimit
-    return dist_pg.train(
+    return learn(
         Effort,
         env_kwargs=env_kwargs,
         wrappers=[{env: {"max_episode_steps": 20}}],
         steps=64 * updates,
-        tracking_uri="none",
-        **SMALL | {"learner.schedule": "constant", "policy.initial_std": 0.45} | (settings or {}),
+        **{"learner.schedule": "constant", "policy.initial_std": 0.45} | (settings or {}),
     )
 
 

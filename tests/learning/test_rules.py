@@ -1,17 +1,13 @@
 """Each update rule against autograd on the formula that defines it."""
 
 import copy
-import dataclasses
 
-import numpy as np
 import pytest
 import torch
-from dist_pg.learning.minibatches import Shuffler
 from torch.nn.utils import parameters_to_vector
 
-from dist_pg.learning.rules import RULES, Update, adam, natural
-from dist_pg.learning.scoring import score
-from tests.support import CPU, main, on_cpu, parts, shake
+from dist_pg.learning.rules import RULES, adam, natural
+from tests.support import stale_update
 
 POLICIES = {
     "categorical": (False, {}),
@@ -22,84 +18,70 @@ POLICIES = {
 }
 
 
-def stale_update(kind, staleness=0.15, **settings):
-    """In float64, on a batch from a policy that has since moved."""
+def stale(kind, **settings):
     continuous, policy = POLICIES[kind]
-    learner, sampler = parts(
-        "Ragged",
-        env_kwargs={"continuous": continuous},
-        policy={"hidden": [3], "initial_std": 0.6, **policy},
-        **settings,
-    )
-    shake(main(learner).networks)
-    steps = on_cpu(sampler.sample(learner.snapshot(), 16).batches[0])
-    fields = {name: getattr(steps, name) for name in (f.name for f in dataclasses.fields(steps))}
-    steps = Steps(**{n: v.double() if v.dtype == torch.float32 else v for n, v in fields.items()})
-    shake(main(learner).networks, size=staleness, seed=1)
-    learner = type(learner)(main(learner).networks.double(), learner.config, CPU, seed=0)
-    return Update(
-        actor=main(learner).networks.actor,
-        optimizer=main(learner).optimizers["actor"],
-        scored=score(main(learner).networks, steps, learner.config),
-        config=learner.config,
-        fresh_steps=len(steps),
-        step_scale=1.0,
-        shuffler=Shuffler(64, np.random.default_rng(0)),
-    )
+    policy = {"hidden": [3], "initial_std": 0.6, **policy}
+    return stale_update("Ragged", env_kwargs={"continuous": continuous}, policy=policy, **settings)
+
+
+def actor(update):
+    return update.replay.networks.actor
 
 
 def output(update):
-    actor, scored = update.actor, update.scored
-    return actor.output(actor.features(scored.inputs, scored.batch.sequences))
+    return actor(update).output_for(update.scored.inputs, update.replay.sequences)
 
 
 def log_prob(update):
-    return update.actor.distribution.log_prob(output(update), update.scored.batch.action)
+    return actor(update).distribution.log_prob(output(update), update.scored.batch.action)
+
+
+def entropy(update):
+    return actor(update).distribution.entropy(output(update))
 
 
 def gradient(update, objective):
-    parts = torch.autograd.grad(objective, update.optimizer.parameters)
+    parts = torch.autograd.grad(objective, update.optimizer.parameters, materialize_grads=True)
     return torch.cat([part.flatten() for part in parts])
 
 
 def kl_from(update, old_actor):
     old = old_actor.distribution.natural_form(update.scored.output)
-    distribution = update.actor.distribution
+    distribution = actor(update).distribution
     return distribution.kl(old, distribution.natural_form(output(update))).mean()
 
 
 @pytest.mark.parametrize("kind", POLICIES)
 def test_the_estimate_equals_autograds(kind):
     bonuses = {"learner.entropy_bonus": 0.2, "learner.early_entropy_bonus": 0.4}
-    update = dataclasses.replace(stale_update(kind, **bonuses), schedule=0.25)
-    entropy = update.actor.distribution.entropy(output(update))
-    objective = (update.scored.coefficient * log_prob(update) + 0.3 * entropy).mean()
-    torch.testing.assert_close(adam.estimate(update), gradient(update, objective))
+    update = stale(kind, update="adam", steps=1000, env_steps=750, **bonuses)
+    objective = (update.scored.coefficient * log_prob(update) + 0.3 * entropy(update)).mean()
+    torch.testing.assert_close(adam.gradient(update), -gradient(update, objective))
 
 
 @pytest.mark.parametrize("kind", POLICIES)
 @pytest.mark.parametrize("rule", ["clip", "ppo"])
 def test_the_passes_follow_the_gradient_of_the_bounded_objective(kind, rule, monkeypatch):
-    update = stale_update(kind, update=rule, lr=0.03, **{"learner.passes": 6})
-    scored, ascend, bound_hits = update.scored, update.optimizer.ascend, []
+    update = stale(kind, update=rule, lr=0.03, learner={"passes": 6, "entropy_bonus": 0.01})
+    scored, step, bound_hits = update.scored, update.optimizer.step, []
     rho = scored.log_ratio.exp()
     high, low = (1.5 / rho).clamp(max=1.2), (1 / (1.5 * rho)).clamp(min=0.8)
 
-    def check_then_ascend(lr):
+    def check_then_step(*rates):
         with torch.enable_grad():
-            q = (log_prob(update) - scored.log_prob).exp()
+            q = (log_prob(update) - scored.start_log_prob).exp()
             bounded = torch.where(scored.advantage > 0, q.minimum(high), q.maximum(low))
             objective = scored.weight * scored.advantage * bounded
             if rule == "ppo":  # as its paper writes it
                 q = rho * q
                 objective = (scored.advantage * q).minimum(scored.advantage * q.clamp(0.8, 1.2))
                 bounded = q.where(objective == scored.advantage * q, 0)
-            expected = gradient(update, objective.mean())
+            expected = -gradient(update, (objective + 0.01 * entropy(update)).mean())
         torch.testing.assert_close(update.optimizer.gradient, expected)
         bound_hits.append((bounded != q).sum().item())
-        ascend(lr)
+        step(*rates)
 
-    monkeypatch.setattr(update.optimizer, "ascend", check_then_ascend)
+    monkeypatch.setattr(update.optimizer, "step", check_then_step)
     with torch.no_grad():
         RULES[rule](update)
     assert len(bound_hits) == 6
@@ -109,8 +91,8 @@ def test_the_passes_follow_the_gradient_of_the_bounded_objective(kind, rule, mon
 @pytest.mark.parametrize("kind", POLICIES)
 def test_the_natural_step_equals_a_dense_fisher_solve(kind):
     settings = {"cg_iterations": 300, "cg_damping": 0.01, "behavior_bound": 1e9, "kl_budget": 0.02}
-    update = stale_update(kind, update="natural", learner=settings)
-    distribution, size = update.actor.distribution, len(update.optimizer.weights)
+    update = stale(kind, update="natural", learner=settings)
+    distribution, size = actor(update).distribution, len(update.optimizer.weights)
 
     def jacobian(values):
         flat = values.flatten()
@@ -139,17 +121,17 @@ def test_the_natural_step_equals_a_dense_fisher_solve(kind):
         if values.requires_grad:
             slopes = jacobian(values)
             fisher += slopes.T @ (information.detach().reshape(-1, 1) * slopes) / 64
-    direction = torch.linalg.solve(fisher, adam.estimate(update))
+    direction = torch.linalg.solve(fisher, -update.gradient())
     expected = direction * (2 * 0.02 / (direction @ fisher @ direction)).sqrt()
-    found = natural.full_step(update, adam.estimate(update))
+    found = natural.full_step(update, update.gradient())
     torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-8)
 
 
 @pytest.mark.parametrize("kind", ["categorical", "trainable", "state-dependent"])
 def test_trpo_keeps_a_budget_that_the_plain_natural_step_breaks(kind):
     def kl_after(rule, budget):
-        update = stale_update(kind, update=rule, learner={"kl_budget": budget, "cg_damping": 0.0})
-        before = copy.deepcopy(update.actor)
+        update = stale(kind, update=rule, learner={"kl_budget": budget, "cg_damping": 0.0})
+        before = copy.deepcopy(actor(update))
         with torch.no_grad():
             RULES[rule](update)
             return kl_from(update, before).item() / budget
@@ -160,20 +142,20 @@ def test_trpo_keeps_a_budget_that_the_plain_natural_step_breaks(kind):
     assert all(0 < kl_after("trpo", budget) <= 1 for budget in budgets)
 
 
-def test_the_optimal_baseline_is_taken_per_parameter_from_the_other_columns():
-    update = stale_update(
-        "trainable", estimator="trajectory", update="adam", learner={"baseline": "optimal"}
-    )
+def test_the_optimal_baseline_is_taken_per_parameter_from_the_other_lanes():
+    settings = {"baseline": "optimal", "entropy_bonus": 0.01}
+    update = stale("trainable", estimator="trajectory", update="adam", learner=settings)
     scored, steps = update.scored, update.scored.batch
-    episodes = torch.arange(len(steps)).split(steps.lengths.tolist())
+    episodes = torch.arange(steps.steps).split(steps.lengths.tolist())
     scores = torch.stack(
         [gradient(update, scored.weight[rows] @ log_prob(update)[rows]) for rows in episodes]
     )
-    returns = scored.advantage[steps.last_rows, None]
-    column = steps.opens_lane.cumsum(0)[steps.last_rows]
+    returns = scored.advantage[steps.last, None]
+    lane = steps.opens_lane.cumsum(0)[steps.last]
     expected = torch.zeros_like(parameters_to_vector(update.optimizer.parameters))
     for index in range(len(episodes)):
-        others = column != column[index]
+        others = lane != lane[index]
         best = (scores**2 * returns)[others].sum(0) / (scores**2)[others].sum(0)
         expected += scores[index] * (returns[index] - best)
-    torch.testing.assert_close(adam.estimate(update), expected / len(steps))
+    expected += gradient(update, 0.01 * entropy(update).sum())
+    torch.testing.assert_close(adam.gradient(update), -expected / steps.steps)

@@ -74,6 +74,7 @@ def units(most_digits, most_offset_digits):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(seen=units(25, 5), sent=units(25, 9), paid=units(30, 3))
 @example(seen=(1e-25, 1e5), sent=(1e6, 1), paid=(1e-30, 0))
@@ -100,11 +101,6 @@ def test_action_scale_gives_the_units_of_an_action_with_no_bound():
     assert error_after_training({"policy.action_scale": 1e4}, sent=(1e4, 0), bound=np.inf) < 0.05
 
 
-def test_a_run_of_version_1_keeps_its_guess():
-    given = {"version": 1, "env_kwargs.sent": [1e6, 1]}
-    assert resolve(user_code.name_of(Follow), given)[1].spaces.actions.half_width.tolist() == [1]
-
-
 @pytest.mark.parametrize("at", [3, 100, 101])  # The second ends an episode.
 @pytest.mark.parametrize(("field", "size"), [("reward", -1e6), ("reward", 1e30), ("seen", 1e25)])
 def test_an_outlier_costs_little_and_is_named_once(capfd, at, field, size):
@@ -119,7 +115,7 @@ def test_an_ordinary_run_has_no_outliers():
 
 
 def test_a_lasting_change_of_scale_is_believed():
-    normalizer, generator = Normalizer((1,), robust=True), torch.Generator().manual_seed(0)
+    normalizer, generator = Normalizer((1,)), torch.Generator().manual_seed(0)
     for size in [1] * 10 + [1e6] * 10:
         rows = size * torch.randn(100, 1, generator=generator)
         normalizer.update(normalizer.without_outliers(rows)[0])
@@ -194,7 +190,7 @@ def test_a_range_is_judged_rightly_though_the_rewards_say_little(low, high, unit
 
 @pytest.mark.parametrize("glitches", [[0], [3], range(5, 40, 2), range(5, 40)])
 def test_lone_glitches_never_reach_the_moments_even_of_a_column_that_was_still(glitches):
-    normalizer, generator = Normalizer((2,), robust=True), torch.Generator().manual_seed(0)
+    normalizer, generator = Normalizer((2,)), torch.Generator().manual_seed(0)
     for update in range(40):
         rows = torch.randn(256, 2, generator=generator) * torch.tensor([1, update > 3])
         rows[7, 1] += 1e25 * (update in glitches)

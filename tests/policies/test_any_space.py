@@ -137,11 +137,11 @@ def test_a_users_network_is_trained_in_both_actor_and_critic(update):
     Path("my_net.py").write_text(MY_NET)
     policy = {"network": "my_net:Net", "network_kwargs": {"width": 5}, "hidden": []}
     learner, sampler = parts("Ragged", policy=policy, update=update)
-    before = learner.state().tensors
+    before = learner.state().part("networks")
     for _ in range(2):
         learner.update([sampler.sample(learner.snapshot(), 16).batches[0]])
-    after = learner.state().tensors
+    after = learner.state().part("networks")
     for side in ("actor", "critic"):
-        weight, bias = (f"agent.{side}.encoder.network.0.{name}" for name in ("weight", "bias"))
+        weight, bias = (f"{side}.encoder.network.0.{name}" for name in ("weight", "bias"))
         assert not torch.equal(before[weight], after[weight])
         assert torch.equal(before[bias], after[bias])

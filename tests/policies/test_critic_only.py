@@ -36,23 +36,25 @@ def test_a_nan_in_those_keys_reaches_the_value_and_never_the_action(hidden, memo
     camera = {"camera": Box(0, 255, (16, 16), np.uint8)} if has_camera else {}
     spaces = Spaces(Dict(PARTS | camera, seed=0), Box(-1, 1, (2,)), tuple(hidden))
     config = PolicyConfig(memory=memory, hidden=[8])
-    agent, policy = ActorCritic(spaces, config, seed=0), NumpyPolicy(spaces, config)
-    shake(agent)
+    networks, policy = ActorCritic(spaces, config, seed=0), NumpyPolicy(spaces, config)
+    shake(networks)
     observation, state = spaces.observation.sample(), np.zeros((1, memory), np.float32)
     clean = spaces.rows.pack(observation)[None]
     poisoned, own = clean.copy(), spaces.features - spaces.of_actor.features
     spaces.rows.reals(poisoned)[:, -own:] = np.nan
     assert own == Spaces(Dict({key: PARTS[key] for key in hidden}), Discrete(2)).features
 
-    policy.adopt(agent.actor.weights())
+    policy.adopt(networks.actor.weights())
     without = spaces.of_actor.observations.encode(observation)[None]
     with torch.no_grad():
-        expected = agent.actor.output(agent.actor.step(*map(torch.tensor, (without, state)))[0])
+        expected = networks.actor.output(
+            networks.actor.step(*map(torch.tensor, (without, state)))[0]
+        )
         for rows in (clean, poisoned):
-            features = agent.actor.step(torch.tensor(rows), torch.tensor(state))[0]
-            assert torch.equal(agent.actor.output(features), expected)
+            features = networks.actor.step(torch.tensor(rows), torch.tensor(state))[0]
+            assert torch.equal(networks.actor.output(features), expected)
             np.testing.assert_allclose(policy.output(rows, state)[0], expected, atol=1e-4)
-            value = agent.critic(agent.critic_features(features, torch.tensor(rows)))
+            value = networks.critic(networks.critic_features(features, torch.tensor(rows)))
             assert value.isnan().item() == (rows is poisoned)
 
 

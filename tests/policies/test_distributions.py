@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from scipy import special, stats
+from scipy import stats
 
-from dist_pg.policies.constants import IMPOSSIBLE
 from dist_pg.policies.distributions import Categorical, Gaussian, StateDependentGaussian
 from tests.support import shake
 
@@ -43,14 +42,10 @@ def test_log_prob_entropy_and_kl_equal_torchs(distribution):
 
 def test_the_gaussian_score_equals_its_closed_form_and_finite_differences():
     gaussian = Gaussian(1, 0.5, trainable=True).double()
-    gaussian.log_std.grad = torch.zeros(1, dtype=torch.double)
     mean, action, std, step = 0.3, 1.1, 0.5, 1e-6
-    with torch.no_grad():
-        output, taken, weight = (
-            torch.tensor(x, dtype=torch.double) for x in ([[mean]], [[action]], [1.0])
-        )
-        by_mean = gaussian.log_prob_and_backward(output, taken)[1](weight, 0.0).item()
-    by_log_std = gaussian.log_std.grad.item()
+    output = torch.tensor([[mean]], dtype=torch.double, requires_grad=True)
+    log_prob = gaussian.log_prob(output, torch.tensor([[action]], dtype=torch.double))
+    by_mean, by_log_std = map(float, torch.autograd.grad(log_prob, [output, gaussian.log_std]))
     assert by_mean == pytest.approx((action - mean) / std**2)
     assert by_log_std == pytest.approx((action - mean) ** 2 / std**2 - 1)
     base = stats.norm.logpdf(action, mean, std)
@@ -59,22 +54,6 @@ def test_the_gaussian_score_equals_its_closed_form_and_finite_differences():
     )
     wider = stats.norm.logpdf(action, mean, std * np.exp(step))
     assert by_log_std == pytest.approx((wider - base) / step, 1e-4)
-
-
-def test_the_barrier_pulls_towards_even_chances_among_the_possible_values_however_unlikely():
-    # Two choices, of four values and of two. One value is masked, and one is all but given up.
-    categorical = Categorical(np.array([[0, 1, 2, 3], [4, 5, 6, 6]]), 6)
-    output = torch.tensor([[0.3, IMPOSSIBLE, -60, 1.2, 2.0, -1.0]], dtype=torch.double)
-
-    def gradient(barrier):
-        categorical.bonus_barrier = barrier
-        backward = categorical.log_prob_and_backward(output, torch.zeros(1, 2))[1]
-        return backward(torch.zeros(1, dtype=torch.double), 1.0)[0].numpy()
-
-    chances = np.concatenate([special.softmax(output[0, :4]), special.softmax(output[0, 4:])])
-    even = np.array([1 / 3, 0, 1 / 3, 1 / 3, 1 / 2, 1 / 2])
-    assert gradient(0.0)[2] == pytest.approx(0, abs=1e-20)
-    np.testing.assert_allclose(gradient(0.5) - gradient(0.0), 0.5 * (even - chances), atol=1e-12)
 
 
 def test_a_fixed_std_is_no_parameter():

@@ -34,23 +34,21 @@ def test_forward_and_backward_equal_autograds(activation, hidden, is_intel, monk
         torch.testing.assert_close(mlp(inputs), expected)
         with torch.no_grad():
             torch.testing.assert_close(mlp(inputs), expected)
-            forward = mlp.forward_by_hand(inputs, scratch)
-        for _ in range(2):
-            slope = torch.randn_like(expected)
-            wanted = torch.autograd.grad(expected, [*mlp.parameters()], slope, retain_graph=True)
-            with torch.no_grad():
-                mlp.backward(forward, slope, scratch)
-            torch.testing.assert_close([each.grad for each in mlp.parameters()], list(wanted))
+        slope = torch.randn_like(expected)
+        wanted = torch.autograd.grad(expected, [*mlp.parameters()], slope)
+        with torch.no_grad():
+            mlp.backward(mlp.forward_by_hand(inputs, scratch), slope, scratch)
+        torch.testing.assert_close([each.grad for each in mlp.parameters()], list(wanted))
 
 
 def test_a_checkpoint_keeps_the_activation_and_the_critics_own_widths():
     policy = {"hidden": [3], "critic_hidden": [5, 4], "activation": "silu"}
     result = learn("Ragged", steps=128, lr=0.01, policy=policy)
-    agent, seen = newest(result.run_dir).networks(), torch.tensor([[1.0, -2.0]])
-    assert [len(bias) for bias in agent.actor.mlp.bias] == [3, 3]
-    assert [len(bias) for bias in agent.critic.mlp.bias] == [5, 4, 1]
-    standardized = by_torch(agent.critic.mlp, "silu", agent.actor.normalize(seen))
-    value = agent.critic.normalizer.restore(standardized).item()
+    networks, seen = newest(result.run_dir).networks(), torch.tensor([[1.0, -2.0]])
+    assert [len(bias) for bias in networks.actor.mlp.bias] == [3, 3]
+    assert [len(bias) for bias in networks.critic.mlp.bias] == [5, 4, 1]
+    standardized = by_torch(networks.critic.mlp, "silu", networks.actor.normalize(seen))
+    value = networks.critic.normalizer.restore(standardized).item()
     assert dist_pg.load(result).value(seen[0]) == pytest.approx(value)
     for name, other in {"activation": "relu", "critic_hidden": None}.items():
         with pytest.raises(dist_pg.InputError, match=f"set policy.{name} to"):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from dist_pg.policies.memory import Sequences, unroll
 from dist_pg.policies.normalizer import Normalizer
-from tests.support import parts, shake
+from tests.support import main, parts, shake
 
 sizes = st.lists(st.integers(1, 12), min_size=1, max_size=8)
 
@@ -14,7 +14,7 @@ sizes = st.lists(st.integers(1, 12), min_size=1, max_size=8)
 @given(sizes=sizes, offset=st.sampled_from([0, 1e6]))
 def test_running_moments_equal_those_of_all_the_rows(sizes, offset):
     rows = torch.tensor(np.random.default_rng(0).normal(offset, 3, (sum(sizes), 2)))
-    normalizer = Normalizer((2,), robust=True)
+    normalizer = Normalizer((2,))
     for part in rows.split(sizes):
         normalizer.update(part)
     assert normalizer.count == len(rows)
@@ -23,7 +23,7 @@ def test_running_moments_equal_those_of_all_the_rows(sizes, offset):
 
 
 def test_new_return_statistics_leave_the_critics_values_unchanged():
-    critic = parts("Ragged")[0].agent.critic
+    critic = main(parts("Ragged")[0]).networks.critic
     critic.rescale(torch.tensor([1.0, 2.0]))
     shake(critic)
     features = torch.randn(5, 2)
@@ -36,7 +36,7 @@ def test_new_return_statistics_leave_the_critics_values_unchanged():
 @pytest.mark.parametrize("hidden", [[], [4], [4, 3]])
 def test_the_input_gain_scales_each_first_hidden_layer_and_nothing_else(hidden):
     plain, scaled = (
-        parts("Ragged", policy={"hidden": hidden, "input_gain": gain})[0].agent.state_dict()
+        parts("Ragged", policy={"hidden": hidden, "input_gain": gain})[0].state().part("networks")
         for gain in (1, 0.25)
     )
     first = {"actor.mlp.weight.0", "critic.mlp.weight.0"} if hidden else set()

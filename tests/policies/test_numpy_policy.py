@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from dist_pg.experience.batch import joined
 from dist_pg.learning.scoring import score
 from tests.support import main, on_cpu, parts, shake
 
@@ -38,7 +39,7 @@ def test_a_batch_has_ratio_one_under_the_policy_that_sampled_it(
     shake(main(learner).networks, seed=seed)
     main(learner).networks.actor.normalizer.update(torch.tensor([[0.0, 1.0], [5.0, -2.0]]))
     batches = [sampler.sample(learner.snapshot(), fragment).batches[0] for fragment in (3, 1, 9)]
-    steps = Steps.join([on_cpu(batch) for batch in batches])
+    steps = on_cpu(joined(batches, np.concatenate))
     assert score(main(learner).networks, steps, learner.config).log_ratio.abs().max() < 1e-3
 
 

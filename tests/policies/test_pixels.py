@@ -1,6 +1,7 @@
 """Images stay bytes until a network reads them, and the two networks can share their CNN."""
 
 import copy
+import dataclasses
 import subprocess
 import sys
 from pathlib import Path
@@ -8,13 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from dist_pg.learning.gradients import log_prob_and_backward
 from gymnasium.spaces import Box, Dict, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 
 import dist_pg
-from dist_pg.learning import critic
 from dist_pg.learning.scoring import score
 from dist_pg.policies import unpacking
 from dist_pg.process import user_code
@@ -61,41 +60,38 @@ def test_bytes_score_as_floats_do_and_stay_bytes_in_the_replay(shared, memory):
     learner, sampler = parts(
         user_code.name_of(Gauged), policy={"shared_encoder": shared, "memory": memory}
     )
-    agent, batch = main(learner).networks, sampler.sample(learner.snapshot(), 40).batches[0]
+    networks, batch = main(learner).networks, sampler.sample(learner.snapshot(), 40).batches[0]
     learner.update([batch])
-    assert learner._replay.usable(1, 9)[0].steps.observation.dtype == torch.uint8
-    assert agent.actor.normalizer.shift[0].item() == pytest.approx(50, abs=0.3)
-    shake(agent, 0.05)
+    assert main(learner).replay.usable(1, 9)[0].observation.dtype == torch.uint8
+    assert networks.actor.normalizer.shift[0].item() == pytest.approx(50, abs=0.3)
+    shake(networks, 0.05)
     steps = on_cpu(batch)
-    as_floats = Steps(
-        **vars(steps)
-        | {
-            name: agent.actor.visible(getattr(steps, name))
-            for name in ("observation", "final_observation")
-        }
+    as_floats = dataclasses.replace(
+        steps,
+        observation=networks.actor.visible(steps.observation),
+        final_observation=networks.actor.visible(steps.final_observation),
     )
-    ours, plain = (score(agent, each, learner.config) for each in (steps, as_floats))
-    for name in ("log_prob", "value", "value_target"):
+    ours, plain = (score(networks, each, learner.config) for each in (steps, as_floats))
+    for name in ("start_log_prob", "value", "value_target"):
         torch.testing.assert_close(getattr(ours, name), getattr(plain, name), atol=1e-4, rtol=1e-4)
 
 
 def test_the_critics_error_alone_trains_a_shared_encoder_as_autograd_says():
-    learner, sampler = parts("Bars", policy={"shared_encoder": True})
-    agent, steps = main(learner).networks, on_cpu(sampler.sample(learner.snapshot(), 8).batches[0])
-    shake(agent, 0.1)
-    scored = score(agent, steps, learner.config)
-    assert agent.critic.encoder is None
-
-    def loss(encoded):
-        return critic.shared_loss(agent.critic, scored.critic_inputs, scored.value_target, encoded)
-
-    _, backward = log_prob_and_backward(agent.actor, scored.inputs, steps.action, None, None, loss)
-    backward(torch.zeros(len(steps)))
-    value = agent.critic(agent.actor.encoder(steps.observation / 51))
-    weights = list(agent.actor.encoder.parameters())
-    expected = torch.autograd.grad(-0.25 * (value - scored.value_target).square().sum(), weights)
+    learner, sampler = parts("Bars", **{"learner.early_entropy_bonus": 0})
+    networks, steps = (
+        main(learner).networks,
+        on_cpu(sampler.sample(learner.snapshot(), 8).batches[0]),
+    )
+    shake(networks, 0.1)
+    update = main(learner).prepare([steps], learner.config, version=0, env_steps=0).update
+    assert networks.critic.encoder is None
+    update.gradient(coefficient=torch.zeros(steps.steps))
+    value = networks.critic(networks.actor.encoder(steps.observation / 51))
+    weights = list(networks.actor.encoder.parameters())
+    error = (value - update.scored.value_target) / networks.critic.normalizer.scale
+    expected = torch.autograd.grad(error.square().mean() / 4, weights)
     for weight, gradient in zip(weights, expected, strict=True):
-        torch.testing.assert_close(weight.grad, gradient, atol=1e-4, rtol=1e-3)
+        torch.testing.assert_close(weight.grad, gradient, atol=1e-5, rtol=1e-3)
     assert not main(learner).optimizers["critic"].gradient.any()
 
 
@@ -108,16 +104,15 @@ def test_it_learns_from_pictures_and_knows_what_it_will_earn(shared):
     assert dist_pg.load(result).value(picture) == pytest.approx(1, abs=0.2)
 
 
-@pytest.mark.parametrize("images", ["auto", "bounded"])
-def test_bytes_lose_the_mean_of_all_images_so_far_unless_they_go_by_their_bounds(images):
-    learner, sampler = parts(user_code.name_of(Gauged), policy={"images": images})
+def test_bytes_lose_the_mean_of_all_images_so_far():
+    learner, sampler = parts(user_code.name_of(Gauged))
     actor, pictures = main(learner).networks.actor, []
     for fragment in (3, 20, 9):
         batch = sampler.sample(learner.snapshot(), fragment).batches[0]
         main(learner).networks.update_normalizers(rows := on_cpu(batch).observation)
         pictures.append(rows[:, 4:].numpy())  # after the gauge's four bytes
     mean = np.concatenate(pictures).mean(0)
-    expected = (pictures[-1] - mean) / 51 if images == "auto" else pictures[-1] / 255
+    expected = (pictures[-1] - mean) / 51
     np.testing.assert_allclose(actor.normalize(rows)[:, 1:], expected, atol=1e-5)
 
 

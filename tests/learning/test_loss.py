@@ -1,0 +1,155 @@
+"""Each term of the loss against its formula, in NumPy and SciPy."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Dict, MultiBinary, MultiDiscrete
+from scipy import special, stats
+
+from dist_pg.learning import loss
+from dist_pg.policies.constants import IMPOSSIBLE
+from dist_pg.spaces import Spaces
+from tests.networks import SmallNetwork
+from tests.support import shake, stale_update
+
+SPACES = Spaces(
+    Dict(action_mask=MultiBinary(7), position=Box(-1, 1, (3,)), wind=Box(-1, 1, (2,))),
+    Dict(push=Box(-1, 1, (2,)), tool=MultiDiscrete([3, 4])),
+)
+CHOICES = slice(0, 3), slice(3, 7)
+BONUS = {"learner.entropy_bonus": 0.2, "learner.early_entropy_bonus": 0.4}
+BETA = 0.3  # with a quarter of the steps left
+
+
+def minibatch(**settings):
+    """Some rows of a stale replay, part way through an update."""
+    settings = {"policy.hidden": [4], "policy.critic_only": ["wind"], "steps": 1000} | settings
+    spaces = {"spaces": SPACES.to_json()}
+    update = stale_update("AnySpaces", env_steps=750, env_kwargs=spaces, **settings)
+    shake(update.replay.networks.actor, size=0.05, seed=2)
+    return dataclasses.replace(update.replay, rows=torch.arange(63, 0, -2))
+
+
+def column(batch, name):
+    return batch.columns[name].numpy()[batch.rows]
+
+
+@torch.no_grad()
+def policy(batch):
+    """The Gaussian, and each choice's log-probabilities with minus infinity where it is masked."""
+    actor, inputs = batch.networks.actor, column(batch, "inputs")
+    output = actor.mlp(torch.tensor(inputs)).numpy()
+    gaussian = stats.norm(output[:, :2], actor.distribution.gaussian.log_std.exp().numpy())
+    choices = []
+    for values in CHOICES:
+        mask = column(batch, "observation")[:, values] > 0
+        mask |= ~mask.any(1, keepdims=True)  # Where nothing is allowed, all is.
+        choices.append(special.log_softmax(np.where(mask, output[:, 2:][:, values], -np.inf), 1))
+    return gaussian, choices
+
+
+def value(batch, name):
+    return pytest.approx(loss.actor_terms(batch)[name].item(), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("rule", "eps", "c"),
+    [
+        ("clip", 0.1, 1.3),
+        ("ppo", 0.1, math.inf),
+        ("adam", math.inf, math.inf),
+        ("natural", math.inf, 1.3),
+        ("trpo", math.inf, 1.3),
+    ],
+)
+def test_surrogate(rule, eps, c):
+    batch = minibatch(update=rule, **{"learner.clip_range": 0.1, "learner.behavior_bound": 1.3})
+    (gaussian, choices), action = policy(batch), column(batch, "action")
+    now = gaussian.pdf(action[:, :2]).prod(1)
+    for log_probs, chosen in zip(choices, action[:, 2:].astype(int).T, strict=True):
+        now *= np.exp(log_probs[np.arange(len(chosen)), chosen])
+    start, behavior = (np.exp(column(batch, name)) for name in ("start_log_prob", "log_prob"))
+    q, rho = now / (behavior if rule == "ppo" else start), start / behavior
+    advantage = column(batch, "advantage")
+    bounded = q.clip(np.maximum(1 - eps, 1 / (c * rho)), None), q.clip(None, 1 + eps)
+    bounded = np.where(advantage > 0, np.minimum(bounded[1], c / rho), bounded[0])
+    assert (bounded != q).any() == (rule != "adam")
+    assert -(column(batch, "weight") * advantage * bounded).mean() == value(batch, "surrogate")
+
+
+@pytest.mark.parametrize("limit", [math.inf, 0.1])
+def test_entropy_bonus(limit):
+    batch = minibatch(**BONUS, **{"learner.bonus_std_limit": limit})
+    gaussian, choices = policy(batch)
+    assert gaussian.std().min() > 0.1
+    entropy = stats.norm(scale=np.minimum(gaussian.std(), limit)).entropy().sum(1)
+    entropy += sum(stats.entropy(np.exp(log_probs), axis=1) for log_probs in choices)
+    assert -BETA * entropy.mean() == value(batch, "entropy_bonus")
+
+
+def test_log_barrier():
+    batch = minibatch(**BONUS, **{"learner.bonus_barrier": 2})
+    means = sum(np.ma.masked_invalid(log_probs).mean(1) for log_probs in policy(batch)[1])
+    assert -BETA * 2 * means.mean() == value(batch, "log_barrier")
+
+
+def test_the_barrier_pulls_towards_even_chances_among_the_possible_values_however_unlikely():
+    # One value is masked, and one is all but given up.
+    logits = [0.3, IMPOSSIBLE, -60, 1.2, 2.0, -1.0, 0.0]
+    output = torch.tensor([[0, 0, *logits]], dtype=torch.double, requires_grad=True)
+    batch = minibatch(**BONUS, **{"learner.bonus_barrier": 2})
+    batch = dataclasses.replace(batch, given_output=output)
+    [by_entropy] = torch.autograd.grad(loss.entropy_bonus(batch), output, retain_graph=True)
+    [by_barrier] = torch.autograd.grad(loss.log_barrier(batch), output)
+
+    chances = np.concatenate([special.softmax(logits[values]) for values in CHOICES])
+    even = np.array([1 / 2, 0, 1 / 2, 1 / 4, 1 / 4, 1 / 4, 1 / 4])
+    assert by_entropy[0, 4] == pytest.approx(0, abs=1e-20)
+    np.testing.assert_allclose(by_barrier[0, 2:], -BETA * 2 * (even - chances), atol=1e-12)
+
+
+def test_mean_penalty():
+    batch = minibatch(**{"learner.mean_penalty": 0.7})
+    lengths = np.linalg.norm(policy(batch)[0].mean(), axis=1)
+    assert 0.7 * (lengths**2).mean() == value(batch, "mean_penalty")
+
+
+def test_shared_critic_sees_todays_encoder_and_what_only_the_critic_reads():
+    batch = minibatch(**{"policy.network": SmallNetwork, "policy.shared_encoder": True})
+    networks, observation = batch.networks, torch.tensor(column(batch, "observation"))
+    networks.critic.rescale(torch.tensor([1.0, 7.0]))
+    features = networks.critic_features(networks.actor.normalize(observation), observation)
+    error = networks.critic(features).detach().numpy() - column(batch, "value_target")
+    assert ((error / 3) ** 2).mean() / 4 == value(batch, "shared_critic")
+
+
+def test_extra():
+    def own(given):
+        return (given.advantage * given.observation[:, -1] * given.policy.mean[:, 0]).sum()
+
+    batch = minibatch(**{"learner.extra_loss": own})
+    product = column(batch, "advantage") * column(batch, "observation")[:, 9]
+    assert product @ policy(batch)[0].mean()[:, 0] == value(batch, "extra")
+
+
+def test_critic_loss():
+    assert loss.critic_loss(torch.tensor([1.0, -2.0]), torch.tensor([2.0, 1.0])) == 2.5
+
+
+@pytest.mark.parametrize(
+    ("settings", "others"),
+    [
+        ({}, []),
+        ({"learner.bonus_barrier": 1}, []),
+        ({"learner.entropy_bonus": 0.1}, ["entropy_bonus"]),
+        (BONUS | {"learner.bonus_barrier": 1}, ["entropy_bonus", "log_barrier"]),
+        ({"learner.early_entropy_bonus": 0.1}, ["entropy_bonus"]),
+        ({"learner.mean_penalty": 1}, ["mean_penalty"]),
+    ],
+)
+def test_a_term_is_on_only_if_it_has_a_weight(settings, others):
+    batch = minibatch(**{"learner.early_entropy_bonus": 0} | settings)
+    assert list(loss.actor_terms(batch)) == ["surrogate", *others]
