@@ -29,6 +29,7 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under `nohup`, runs would rightl
 for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
 os.environ.update(store.ENVIRONMENT)
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # A test's own cluster stays on loopback.
 os.environ["PYTHONPATH"] = str(ROOT)  # so that workers and commands find tests.toys
 
 
@@ -51,6 +52,22 @@ def command(capfd, monkeypatch):
         return SimpleNamespace(status=exit_.value.code, out=out, err=err, json=parsed)
 
     return run
+
+
+@pytest.fixture
+def guarded(tmp_path_factory):
+    """A user's plain environment, with none of the switches that keep Ray and MLflow quiet."""
+    outside = tmp_path_factory.mktemp("outside")
+    (outside / "home").mkdir()
+    (outside / "guard.log").touch()
+    ours = ("RAY_", "MLFLOW_", "PYTEST_")
+    # MLflow also holds its telemetry back when it sees pytest or CI.
+    plain = {k: v for k, v in os.environ.items() if not k.startswith(ours) and k != "CI"}
+    return plain | {
+        "HOME": str(outside / "home"),
+        "GUARD_LOG": str(outside / "guard.log"),
+        "PYTHONPATH": f"{ROOT}/tests/guard{os.pathsep}{ROOT}",
+    }
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,8 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import psutil
+
 from tests.support import wait_until
 
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -27,6 +29,14 @@ def fetch(url):
     with suppress(OSError), _direct.open(url, timeout=5) as response:
         return response.read()
     return None
+
+
+def running(processes):
+    alive = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            alive += [process.cmdline()] if process.status() != psutil.STATUS_ZOMBIE else []
+    return alive
 
 
 @contextmanager

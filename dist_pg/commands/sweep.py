@@ -16,9 +16,7 @@ from dist_pg.commands._new_run import resolve
 from dist_pg.commands.resume import resume_with
 from dist_pg.commands.train import begin
 from dist_pg.config.layers import merge
-from dist_pg.distributed import placement, tuning
-from dist_pg.distributed.address import has_cluster
-from dist_pg.distributed.connection import connect
+from dist_pg.distributed.embedded import import_ray
 from dist_pg.errors import InputError, TrainingError, with_result
 from dist_pg.planning import targets
 from dist_pg.planning.targets import find_task
@@ -57,6 +55,9 @@ def start(
         raise InputError(
             "A sweep's runs sample in process, one to a CPU. Set lag for stale batches."
         )
+    import_ray()
+    from dist_pg.distributed import tuning
+
     uri, key = store.choose_uri(tracking_uri), uuid.uuid4().hex
     trials: list[dict[str, Any]] = []
     root = targets.without_task(target, settings).seed
@@ -77,7 +78,6 @@ def start(
         else locations.runs_folder() / time.strftime("sweep-%Y%m%d-%H%M%S")
     )
     require_unused(path)
-    has_cluster()
 
     run_id = None
     if uri != store.NONE:
@@ -148,7 +148,11 @@ def _run(folder: SweepFolder, uri: str) -> Sweep:
 def _run_trials(
     plan: Plan, folder: SweepFolder, uri: str, indices: list[int]
 ) -> dict[int, dict[str, Any]]:
+    import_ray()
     import torch
+
+    from dist_pg.distributed import placement, tuning
+    from dist_pg.distributed.connection import connect
 
     devices = {plan.trials[index]["device"] for index in indices}
     trial = functools.partial(_trial, plan, folder, uri, str(Path.cwd()))

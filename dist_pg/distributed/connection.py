@@ -50,8 +50,8 @@ def connect(
             own = launched or embedded.EmbeddedRay(workers, gpus)
             stack.callback(interrupts.deferred()(own.close))
             address = own.address()
-            with _joining(stack), environment(embedded.driver_variables()):
-                ray.init(address, **_QUIET)
+            with _joining(stack):
+                _join_embedded(address)
             connection = Connection(embedded=True, worker_variables={"HOME": str(Path.home())})
         elif not ray.is_initialized():
             with _joining(stack):
@@ -66,6 +66,18 @@ def _joining(stack: ExitStack) -> Iterator[None]:
     with interrupts.deferred(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
+
+
+def _join_embedded(address: str) -> None:
+    try:
+        with environment(embedded.driver_variables()):
+            ray.init(address, **_QUIET)
+    except AuthenticationError:
+        raise InputError(
+            "A run's own Ray needs a token, but this program has already used Ray with "
+            "RAY_AUTH_MODE=disabled or with another token. Start it again without that, "
+            "or call ray.init() first, and the run will use your Ray."
+        ) from None
 
 
 def _join(address: str, runtime_env: dict[str, Any] | None) -> None:

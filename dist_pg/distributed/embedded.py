@@ -5,17 +5,21 @@ as it is imported, which the caller may have done already, and it needs another 
 way the head also starts while the run imports torch.
 """
 
+import importlib
 import json
 import logging
 import os
 import secrets
+import shutil
 import site
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from dist_pg.distributed.address import has_cluster
 from dist_pg.errors import TrainingError
+from dist_pg.process.variables import environment
 
 # Ray sends a value with its call up to this size, and else through the object store. Its default of
 # 100 KB leaves out most batches, and storing them can cost the raylet a seventh of a core.
@@ -42,6 +46,12 @@ def driver_variables() -> dict[str, str]:
         "RAY_max_direct_call_object_size": str(INLINE_BYTES),
         "RAY_enable_metrics_collection": "0",
     }
+
+
+def import_ray() -> None:
+    """Call it before anything else imports Ray, which reads `RAY_AUTH_MODE` only then."""
+    with environment({} if has_cluster() else driver_variables()):
+        importlib.import_module("ray")
 
 
 def sealing_variables(home: Path) -> dict[str, str]:
@@ -91,10 +101,12 @@ class EmbeddedRay:
         if self._head.returncode is None:
             # A line, since a fork of this process would hold the pipe open.
             self._head.communicate("\n")
+            shutil.rmtree(self._home, ignore_errors=True)  # A head that has died could not.
 
     def _launch(self) -> None:
         # The head removes it. Ray's sockets go in here, and their paths must be short.
         home = Path(tempfile.mkdtemp(prefix="dpg", dir=os.environ.get("RAY_TMPDIR", _SHORT)))
+        self._home = home
         variables = driver_variables() | sealing_variables(home) | {"RAY_TMPDIR": str(home)}
         self._head = subprocess.Popen(
             [*HEAD, *self._arguments, str(home)],

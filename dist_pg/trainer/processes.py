@@ -10,7 +10,7 @@ import torch
 
 from dist_pg.distributed import bundle
 from dist_pg.distributed.address import has_cluster
-from dist_pg.distributed.embedded import EmbeddedRay
+from dist_pg.distributed.embedded import EmbeddedRay, import_ray
 from dist_pg.planning import targets
 from dist_pg.process import interrupts
 from dist_pg.sampling.sources import InProcess
@@ -37,6 +37,7 @@ def start_on_ray(
     while_waiting: Callable[[], None],
 ) -> None:
     """`embedded` is a Ray that has been launched for this run already."""
+    import_ray()
     from dist_pg.distributed import placement
     from dist_pg.distributed.learners import Blueprint, LearnerGroup
     from dist_pg.distributed.pool import WorkerPool

@@ -13,10 +13,9 @@ import psutil
 import pytest
 
 from dist_pg.tracking import store
-from tests.servers import fetch, free_port
+from tests.servers import fetch, free_port, running
 from tests.support import DIST_PG, SMALL, flags, has_trained, newest, spawn, wait_until
 
-GUARD = Path(__file__).parent.parent / "guard"
 MY_ENV = """
 import os, gymnasium
 from gymnasium.envs.classic_control import CartPoleEnv
@@ -28,30 +27,6 @@ class Mine(CartPoleEnv):
 
 gymnasium.register("Mine-v0", entry_point=Mine, max_episode_steps=50)
 """
-
-
-@pytest.fixture
-def guarded(tmp_path_factory):
-    """A user's plain environment, with none of the switches that keep Ray and MLflow quiet."""
-    outside = tmp_path_factory.mktemp("outside")
-    (outside / "home").mkdir()
-    (outside / "guard.log").touch()
-    ours = ("RAY_", "MLFLOW_", "PYTEST_")
-    # MLflow also holds its telemetry back when it sees pytest or CI.
-    plain = {k: v for k, v in os.environ.items() if not k.startswith(ours) and k != "CI"}
-    return plain | {
-        "HOME": str(outside / "home"),
-        "GUARD_LOG": str(outside / "guard.log"),
-        "PYTHONPATH": f"{GUARD}{os.pathsep}{os.environ['PYTHONPATH']}",
-    }
-
-
-def running(processes):
-    alive = []
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            alive += [process.cmdline()] if process.status() != psutil.STATUS_ZOMBIE else []
-    return alive
 
 
 def test_the_guard_notices_an_attempt(guarded):
@@ -149,11 +124,13 @@ def test_a_terminal_gets_one_live_line():
     assert b"640/640 steps" in shown
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["train", "Hoper-v5"]])
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["--version"], ["train", "--help"], ["train", "Hoper-v5"]]
+)
 def test_help_and_bad_input_do_not_wait_for_the_large_libraries(arguments):
     command = [DIST_PG[0], "-X", "importtime", *DIST_PG[1:], *arguments]
     trace = subprocess.run(command, capture_output=True, text=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in trace.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "ray", "mlflow"}
-    assert "--help" not in arguments or "numpy" not in imported
+    assert "Hoper-v5" in arguments or "numpy" not in imported
