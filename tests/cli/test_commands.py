@@ -1,14 +1,18 @@
+import re
 from pathlib import Path
 
 import pytest
 import torch
 
+import dist_pg
 from dist_pg import config
 from dist_pg.config import yaml_text
-from dist_pg.distributed import connection
-from tests.support import SMALL, flags, toy, train
+from dist_pg.distributed.embedded import EmbeddedRay
+from dist_pg.planning import targets
+from dist_pg.progress import advice
+from tests.support import NO_EPILOGUE, SMALL, flags, learn, toy
 
-QUICK = ["--tracking-uri", "none", *flags(SMALL)]
+QUICK = ["--tracking-uri", "none", *flags(SMALL | NO_EPILOGUE)]
 
 
 def test_train_prints_one_json_object_whatever_the_environment_prints(command):
@@ -52,14 +56,20 @@ def test_config_prints_a_file_that_resolves_to_itself(command):
 
 
 def test_config_finds_the_run_to_start_from_in_the_given_store(command, mlflow_url):
-    source = train("CartPole-v1", steps=64, tracking_uri=mlflow_url, **{"policy.hidden": [7]})
+    source = learn("CartPole-v1", steps=64, tracking_uri=mlflow_url, **{"policy.hidden": [7]})
     options = ["--set", f"init_from='{source.run_id}'", "--tracking-uri", mlflow_url, "--json"]
     assert command("config", "CartPole-v1", *options).json["policy"]["hidden"] == [7]
 
 
+def test_the_version_is_that_of_the_package(command):
+    done = command("--version")
+    assert (done.status, done.out, done.err) == (0, f"dist-pg {dist_pg.__version__}\n", "")
+    assert re.fullmatch(r"\d+\.\d+\.\d+", dist_pg.__version__)
+
+
 def test_help_lists_every_setting(command):
     shown = command("train", "--help").out
-    assert all(f" {name}=" in shown for name, _ in config.Config.settings())
+    assert all(f" {name}=" in shown for name in config.Config.settings())
 
 
 @pytest.mark.parametrize(
@@ -102,7 +112,7 @@ def test_bad_input_gets_status_2_and_one_line_before_anything_starts(
     command, monkeypatch, tmp_path, arguments, message
 ):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.delattr(connection.ray, "init")
+    monkeypatch.delattr(EmbeddedRay, "address")
     done = command(*arguments.split())
     assert (done.status, done.out, done.err.count("\n")) == (2, "", 1)
     assert message in done.err
@@ -117,7 +127,7 @@ def test_a_dashboards_url_in_ray_address_is_refused_before_the_folder_is_made(co
 
 
 def test_an_existing_out_is_never_overwritten(command):
-    train("Counting", steps=64, out="run")
+    learn("Counting", steps=64, out="run")
     Path("file").write_text("mine")
     before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
     for out in ("run", "file", ".", "file/inside"):
@@ -126,14 +136,14 @@ def test_an_existing_out_is_never_overwritten(command):
 
 
 def test_resume_refuses_a_total_that_is_already_passed(command):
-    train("Counting", steps=128, out="run")
+    learn("Counting", steps=128, out="run")
     done = command("resume", "run", "--steps", 100)
     assert done.status == 2
     assert "total" in done.err
 
 
 def test_a_run_refuses_an_environment_whose_spaces_have_changed(command, monkeypatch):
-    train("Counting", steps=64, out="run")
+    learn("Counting", steps=64, out="run")
     from tests import toys
 
     monkeypatch.setattr(toys.Counting, "action_space", toys.Discrete(5))
@@ -144,8 +154,6 @@ def test_a_run_refuses_an_environment_whose_spaces_have_changed(command, monkeyp
 
 
 def test_too_many_workers_for_the_fresh_steps_are_told_the_setting(caplog):
-    from dist_pg.progress import advice
-
     advice.about_workers(config.validate({"env": "X", "workers": 2}))
     assert not caplog.text
     advice.about_workers(targets.without_task("X", {"workers": 64, "sampling.fresh_steps": 256}))

@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from dist_pg import config
 from dist_pg.distributed import tuning
 from dist_pg.distributed.connection import connect
 from dist_pg.evaluation import comparison, labels
+from dist_pg.planning import targets
 from dist_pg.storage.sweep_folder import SweepFolder
 from dist_pg.tracking import store
-from tests.support import SAMPLES, SMALL, flags, train
+from tests.support import SAMPLES, SMALL, flags, learn
 
 
 @given(values=st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=20))
@@ -125,7 +125,7 @@ def test_labels_are_short_and_all_different(runs):
 
 
 def test_runs_with_different_presets_get_a_narrow_table(command):
-    runs = [train(name, steps=640).run_dir for name in ("Hopper-v5", "Walker2d-v5", "CartPole-v1")]
+    runs = [learn(name, steps=640).run_dir for name in ("Hopper-v5", "Walker2d-v5", "CartPole-v1")]
     _, *table = command("compare", *runs).out.splitlines()
     assert (len(table), max(map(len, table)) < 60) == (4, True)
     groups = {row["group"]: row for row in command("compare", *runs, "--json").json["groups"]}
@@ -133,21 +133,21 @@ def test_runs_with_different_presets_get_a_narrow_table(command):
 
 
 def test_a_run_with_no_finished_episode_cannot_be_compared(command):
-    done = command("compare", train("Endless", steps=64).run_dir)
+    done = command("compare", learn("Endless", steps=64).run_dir)
     assert done.status == 2
     assert "no finished episode" in done.err
 
 
 def test_the_stored_format_1_sweep_opens(command):
     plan = SweepFolder(Path(shutil.copytree(SAMPLES / "sweep-format-1", "s"))).read()
-    assert [config.validate(trial).seed for trial in plan.trials] == [0, 1]
+    assert [plan.config_of(index)[0].seed for index in range(len(plan.trials))] == [0, 1]
 
 
 def test_comparing_says_when_some_of_a_sweeps_runs_are_missing(command):
     shutil.copytree(SAMPLES / "sweep-format-1", "s")
-    train("Bandit", steps=64, out="s/trial-0")
+    learn("Bandit", steps=64, out="s/trial-0")
     assert "only 1 of the sweep's 2 runs" in command("compare", "s").err
-    train("Bandit", steps=64, out="s/trial-1")
+    learn("Bandit", steps=64, out="s/trial-1")
     assert "warning" not in command("compare", "s").err
 
 

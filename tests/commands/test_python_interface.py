@@ -21,13 +21,13 @@ from dist_pg.tracking import store
 from tests import toys
 from tests.networks import SmallNetwork
 from tests.release.record_release import NESTED
-from tests.support import SMALL, metrics, newest, train
+from tests.support import NO_EPILOGUE, SMALL, learn, metrics, newest, train
 
-QUICK = SMALL | {"tracking_uri": "none", "steps": 128}
+QUICK = SMALL | NO_EPILOGUE | {"tracking_uri": "none", "steps": 128}
 
 
 def test_evaluation_has_its_own_arguments_during_the_run_and_afterwards(command):
-    settings = {"env_kwargs.level": 1, "evaluation.env_kwargs.level": 5, "evaluation.episodes": 1}
+    settings = {"env_kwargs.level": 1, "evaluation.env_kwargs.level": 5}
     result = train("Levelled", steps=64, **settings)
     assert (result.return_mean, result.evaluation_return) == (2, 10)
     assert dist_pg.evaluate(result).return_mean == 10
@@ -41,17 +41,17 @@ def test_evaluation_has_its_own_arguments_during_the_run_and_afterwards(command)
 
 
 def test_an_evaluation_with_other_spaces_is_refused():
-    run = train("Ragged", steps=64)
+    run = learn("Ragged", steps=64)
     with pytest.raises(dist_pg.InputError, match="action space"):
         dist_pg.evaluate(run, env_kwargs={"continuous": True})
     with pytest.raises(dist_pg.InputError, match="episodes should be"):
         dist_pg.evaluate(run, episodes=0)
     with pytest.raises(dist_pg.InputError, match="action space of the evaluation"):
-        train("Ragged", **{"evaluation.env_kwargs.continuous": True})
+        learn("Ragged", **{"evaluation.env_kwargs.continuous": True})
 
 
 def test_resume_takes_what_can_safely_change_and_tells_mlflow(command, mlflow_url):
-    settings = {"env_kwargs.level": 9, "evaluation.episodes": 1, "learner.schedule": "constant"}
+    settings = {"env_kwargs.level": 9, "learner.schedule": "constant"}
     first = train("Levelled", steps=64, tracking_uri=mlflow_url, **settings)
     changes = "--set=lr=0.25", "--set=env_kwargs.level=2", "--set=learner.window=1"
     assert command("resume", first.run_dir, "--steps=128", *changes).status == 0
@@ -68,7 +68,7 @@ def test_resume_takes_what_can_safely_change_and_tells_mlflow(command, mlflow_ur
     "change", ["policy.hidden=[3]", "policy.initial_std=2", "learner.optimizer=adam", "env=A-v0"]
 )
 def test_resume_refuses_any_other_change_by_name(command, change):
-    run = train("Counting", steps=64).run_dir
+    run = learn("Counting", steps=64).run_dir
     done = command("resume", run, "--set", change)
     assert (done.status, done.err.count("\n")) == (2, 1)
     assert f"{change.partition('=')[0]} cannot change" in done.err
@@ -138,7 +138,7 @@ def test_an_environment_object_is_refused_with_the_fix():
     ],
 )
 def test_a_batch_gets_the_actions_of_its_rows_in_a_vector_environments_form(name, settings):
-    run = train(name, steps=192, lr=0.02, **settings)
+    run = learn(name, steps=192, lr=0.02, **settings)
     spaces, together, listed = newest(run.run_dir).spaces, dist_pg.load(run), dist_pg.load(run)
     alone = [dist_pg.load(run) for _ in range(3)]
     actions = gymnasium.vector.utils.batch_space(spaces.action, 3)
@@ -159,7 +159,7 @@ def test_a_batch_gets_the_actions_of_its_rows_in_a_vector_environments_form(name
 
 
 def test_a_batch_is_sampled_if_asked_and_a_wrong_one_is_refused():
-    policy = dist_pg.load(train("Pendulum-v1", steps=64, policy={"memory": 2}))
+    policy = dist_pg.load(learn("Pendulum-v1", steps=64, policy={"memory": 2}))
     assert len(np.unique(policy.act_batch(torch.zeros(9, 3), deterministic=False))) > 5
     for wrong, message in [
         (np.zeros(3), r"shape \(3,\), but a batch"),
@@ -237,7 +237,7 @@ def test_naming_code_again_changes_nothing_else():
         "wrappers": [wrap, "FlattenObservation"],
         "policy.network": lambda shape: SmallNetwork(shape),
     }
-    run = train("Ragged", steps=64, **settings)
+    run = learn("Ragged", steps=64, **settings)
     with pytest.raises(dist_pg.InputError, match="wrappers cannot change"):
         dist_pg.resume(run, wrappers=[wrap])
     with pytest.raises(dist_pg.InputError, match="stored weights do not fit"):

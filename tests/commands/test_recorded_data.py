@@ -16,7 +16,7 @@ from scipy import stats
 import dist_pg
 from dist_pg.storage import datasets
 from dist_pg.tracking import store
-from tests.support import SAMPLES, metrics, train
+from tests.support import SAMPLES, learn, metrics
 
 EXPERT = SAMPLES / "run-format-1"
 SCALED = {"declares": "float32", "returns": "float64"}
@@ -35,7 +35,7 @@ def remove_infos(dataset):
 
 
 def test_minari_reads_the_dataset_and_its_actions_replay_in_the_environment(command):
-    run = train("Hopper-v5", steps=64).run_dir
+    run = learn("Hopper-v5", steps=64).run_dir
     collected = command("collect", run, "--episodes", 2, "--seed", 7, "--json").json
     dataset = minari.MinariDataset(Path(collected["dataset"]) / "data")
     assert (dataset.total_episodes, dataset.total_steps) == (2, collected["steps"])
@@ -49,7 +49,7 @@ def test_minari_reads_the_dataset_and_its_actions_replay_in_the_environment(comm
 
 
 def test_log_probs_are_densities_of_the_unclipped_action_in_the_environments_units(command):
-    run = train("Mistyped", env_kwargs=SCALED, steps=64, lr=0, policy={"initial_std": 2}).run_dir
+    run = learn("Mistyped", env_kwargs=SCALED, steps=64, lr=0, policy={"initial_std": 2}).run_dir
     command("collect", run, "--episodes", 1, "--out", "data")
     episode, policy = minari.MinariDataset("data/data")[0], dist_pg.load(run)
     means = [policy.act(observation) for observation in episode.observations[:-1]]
@@ -62,7 +62,7 @@ def test_log_probs_are_densities_of_the_unclipped_action_in_the_environments_uni
 
 @pytest.mark.parametrize("memory", [0, 4])
 def test_on_its_own_data_a_policy_gets_the_datas_return(command, memory):
-    run = train("Mistyped", env_kwargs=SCALED, steps=128, policy={"memory": memory}).run_dir
+    run = learn("Mistyped", env_kwargs=SCALED, steps=128, policy={"memory": memory}).run_dir
     collected = command("collect", run, "--episodes", 30, "--out", "data", "--json").json
     found = command("ope", run, "data", "--json").json
     assert (found["ess"], found["collapsed"]) == (pytest.approx(1), False)
@@ -72,7 +72,7 @@ def test_on_its_own_data_a_policy_gets_the_datas_return(command, memory):
 
 
 def test_another_policys_return_is_estimated_within_its_interval(command):
-    behavior, target = train("Bandit", steps=64, lr=0), train("Bandit", steps=256, lr=0.02)
+    behavior, target = learn("Bandit", steps=64, lr=0), learn("Bandit", steps=256, lr=0.02)
     policy = dist_pg.load(target.run_dir)
     policy.reset(seed=0)
     truth = np.mean([policy.act([1], deterministic=False) for _ in range(20_000)])
@@ -84,7 +84,7 @@ def test_another_policys_return_is_estimated_within_its_interval(command):
 
 
 def test_collapsed_weights_are_called_meaningless(command, cartpole):
-    done = command("ope", train("CartPole-v1", steps=64).run_dir, cartpole, "--json")
+    done = command("ope", learn("CartPole-v1", steps=64).run_dir, cartpole, "--json")
     assert done.json["collapsed"]
     assert "mean nothing" in done.err
 
@@ -96,13 +96,13 @@ def test_a_clone_plays_well_and_training_starts_from_it(command, cartpole, mlflo
     assert store.connect(mlflow_url).get_run(clone["run_id"]).info.status == "FINISHED"
     assert command("evaluate", clone["run_dir"], "--episodes=3", "--json").json["return_mean"] > 80
     settings = {"steps": 2000, "lr": 1e-5, "policy.memory": memory}
-    assert train("CartPole-v1", init_from=clone["run_dir"], **settings).return_mean > 50
+    assert learn("CartPole-v1", init_from=clone["run_dir"], **settings).return_mean > 50
     with pytest.raises(dist_pg.InputError, match=f"set policy.memory to {memory}"):
-        train("CartPole-v1", init_from=clone["run_dir"], policy={"memory": 9})
+        learn("CartPole-v1", init_from=clone["run_dir"], policy={"memory": 9})
 
 
 def test_cloning_recovers_a_gaussians_mean_and_std(command):
-    run = train("Mistyped", env_kwargs=SCALED, steps=64, lr=0, policy={"initial_std": 0.2}).run_dir
+    run = learn("Mistyped", env_kwargs=SCALED, steps=64, lr=0, policy={"initial_std": 0.2}).run_dir
     command("collect", run, "--episodes", 100, "--out", "data")
     options = ["--set", "policy.hidden=[]", "--set", "lr=0.02", "--tracking-uri=none", "--json"]
     clone = dist_pg.load(command("imitate", "data", *options).json["run_dir"])
@@ -113,9 +113,9 @@ def test_cloning_recovers_a_gaussians_mean_and_std(command):
 
 def test_guiding_samples_teach_what_the_environment_does_not(command):
     """The data come from a bandit that pays for arm 1; the live one pays nothing at all."""
-    command("collect", train("Bandit", steps=64, lr=0).run_dir, "--out", "data")
+    command("collect", learn("Bandit", steps=64, lr=0).run_dir, "--out", "data")
     settings = {"env_kwargs": {"scale": 0}, "steps": 640, "lr": 0.05}
-    guided = train("Bandit", guide={"dataset": "data", "steps": 32}, **settings)
+    guided = learn("Bandit", guide={"dataset": "data", "steps": 32}, **settings)
     assert metrics(guided.run_dir)[0]["learner/replay_steps"] == 64 + 32
     assert metrics(guided.run_dir)[-1]["weights/ess"] < 1
 
@@ -124,7 +124,7 @@ def test_guiding_samples_teach_what_the_environment_does_not(command):
         policy.reset(seed=0)
         return np.mean([policy.act([1], deterministic=False) for _ in range(400)])
 
-    assert share_of_arm_1(train("Bandit", **settings)) < 0.6 < share_of_arm_1(guided)
+    assert share_of_arm_1(learn("Bandit", **settings)) < 0.6 < share_of_arm_1(guided)
 
 
 def test_a_dataset_with_no_log_probs_can_be_cloned_but_not_weighted(command, cartpole):
@@ -140,7 +140,7 @@ def test_a_dataset_with_no_log_probs_can_be_cloned_but_not_weighted(command, car
 
 
 def test_a_dataset_with_other_spaces_is_refused_by_name(command, cartpole):
-    run = train("Acrobot-v1", steps=64).run_dir
+    run = learn("Acrobot-v1", steps=64).run_dir
     for arguments in (
         ["ope", run, cartpole],
         ["imitate", cartpole, "--env", "Acrobot-v1"],

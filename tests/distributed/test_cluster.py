@@ -22,7 +22,7 @@ from dist_pg.process.variables import environment
 from dist_pg.storage.status_report import LOG_PREFIX, StatusReport
 from dist_pg.tracking import store
 from tests.servers import free_port
-from tests.support import DIST_PG, SMALL, flags, toy, train, wait_until
+from tests.support import DIST_PG, SMALL, flags, learn, toy, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -61,11 +61,11 @@ def test_the_learner_goes_to_the_gpu_node_that_is_not_spot(cluster, monkeypatch,
     Path("local_env.py").write_text(
         "import gymnasium\ngymnasium.register('Local-v0', entry_point='tests.toys:Counting')"
     )
-    assert train("local_env:Local-v0", workers=1, device="auto", steps=128).status == "FINISHED"
+    assert learn("local_env:Local-v0", workers=1, device="auto", steps=128).status == "FINISHED"
     assert nodes == {cluster.steady.node_id}
     assert ("torch finds none" in capfd.readouterr().err) != torch.cuda.is_available()
     with pytest.raises(dist_pg.InputError, match="Ray has 1 GPUs on nodes that are not spot"):
-        train("Noise", workers=1, device="cuda", learners=2)
+        learn("Noise", workers=1, device="cuda", learners=2)
 
 
 def test_two_jobs_of_eight_workers_share_two_cpus(cluster, command, mlflow_url):

@@ -11,7 +11,7 @@ import torch
 from dist_pg.distributed import placement
 from dist_pg.distributed.learners import Blueprint, LearnerGroup
 from dist_pg.errors import LearnerLost, TrainingError
-from tests.support import assignment, metrics, parts, train
+from tests.support import assignment, learn, metrics, parts
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("connection")]
 
@@ -26,7 +26,7 @@ def test_two_learners_give_the_same_update_as_one():
         alone, sampler = parts("Ragged", **settings)
         with closing(LearnerGroup(alone.config, blueprint, gpus=0)) as group:
             start = alone.state()
-            group.start(start, lambda: None)
+            group.start_from(start, lambda: None)
             for _ in range(3):
                 batch = sampler.sample(alone.snapshot(), 16).batches[0]
                 assert group.update([batch]) == pytest.approx(alone.update([batch]), abs=1e-4)
@@ -48,7 +48,7 @@ def test_a_lost_learner_comes_back_from_its_last_checkpoint(monkeypatch, capfd):
     monkeypatch.setattr(LearnerGroup, "update", kill_once)
     monkeypatch.setattr(LearnerGroup, "state", lambda g: None if g.version in (4, 5) else state(g))
     monkeypatch.setattr(placement, "learner_gpus", lambda config: 0)  # an actor, though on the CPU
-    result = train("Noise", workers=1, steps=64 * 8, run={"checkpoint_every": 0})
+    result = learn("Noise", workers=1, steps=64 * 8, run={"checkpoint_every": 0})
     assert (result.status, result.updates, result.worker_restarts) == ("FINISHED", 8, 0)
     assert [row["step"] // 64 for row in metrics(result.run_dir)] == [1, 2, 3, 4, 5, 6, 7, 8]
     assert min(row["lag/mean"] for row in metrics(result.run_dir)) >= 0
@@ -64,7 +64,7 @@ def test_a_stop_or_a_timeout_while_learners_are_silent_leaves_nothing_to_wait_fo
 
     no_room = LearnerGroup(alone.config, blueprint, gpus=99)
     with pytest.raises(KeyboardInterrupt):
-        no_room.start(alone.state(), stop)
+        no_room.start_from(alone.state(), stop)
     assert no_room.state() is None
     no_room._handles = [no_room._remote_class.remote()]
     with pytest.raises(LearnerLost, match=r"learner\.timeout"):
@@ -77,7 +77,7 @@ def test_a_lambda_runs_in_a_learner_elsewhere_and_its_error_shows_its_traceback(
 
     monkeypatch.setattr(placement, "learner_gpus", lambda config: 0)
     with pytest.raises(TrainingError, match=r"(?s)in loss.*ZeroDivisionError") as raised:
-        train("Noise", workers=1, learner={"extra_loss": loss})
+        learn("Noise", workers=1, learner={"extra_loss": loss})
     assert metrics(raised.value.result.run_dir)[0]["loss/extra"] == pytest.approx(0.69 / 128, 0.05)
 
 
@@ -90,5 +90,5 @@ def test_ctrl_c_does_not_wait_for_a_learner_that_hangs(monkeypatch):
 
     monkeypatch.setattr(placement, "learner_gpus", lambda config: 0)
     with pytest.raises(KeyboardInterrupt) as raised:
-        train("Noise", workers=1, learner={"extra_loss": hang})
+        learn("Noise", workers=1, learner={"extra_loss": hang})
     assert raised.value.result.status == "KILLED"

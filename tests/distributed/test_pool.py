@@ -24,8 +24,20 @@ from dist_pg.distributed.connection import Connection
 from dist_pg.distributed.pool import WorkerPool
 from dist_pg.experience.delivery import Delivery
 from dist_pg.learning.learner import Learner
-from dist_pg.trainer import live_control
-from tests.support import SMALL, assignment, has_trained, metrics, newest, parts, train, wait_until
+from dist_pg.progress.meter import Meter
+from dist_pg.trainer import watch
+from tests.support import (
+    NO_EPILOGUE,
+    SMALL,
+    assignment,
+    by_lane,
+    has_trained,
+    learn,
+    metrics,
+    newest,
+    parts,
+    wait_until,
+)
 from tests.toys import Counting
 
 pytestmark = pytest.mark.usefixtures("connection")
@@ -34,19 +46,19 @@ pytestmark = pytest.mark.usefixtures("connection")
 @pytest.fixture
 def offered(monkeypatch):
     """Every batch that reaches the learner, with its lag then and whether it was accepted."""
-    seen, accepts = [], Learner.accepts
+    seen, count = [], Meter.count_delivery
 
-    def watch(learner, batch):
-        seen.append((batch, learner.version - batch.version, accepts(learner, batch)))
-        return seen[-1][-1]
+    def note(meter, delivery, *, accepted):
+        seen.append((delivery.batches[0], meter.totals.updates - delivery.version, accepted))
+        count(meter, delivery, accepted=accepted)
 
-    monkeypatch.setattr(Learner, "accepts", watch)
+    monkeypatch.setattr(Meter, "count_delivery", note)
     return seen
 
 
 def test_workers_learn_cartpole_from_stale_batches():
-    settings = {"sampling.fresh_steps": 512, "learner.minibatch": 128, "learner.critic_passes": 8}
-    result = train("CartPole-v1", workers=2, steps=20_000, lr=2e-3, **settings)
+    settings = {"sampling.fresh_steps": 512, "learner.minibatch": 128}
+    result = learn("CartPole-v1", workers=2, steps=20_000, lr=2e-3, **settings)
     assert (result.status, result.worker_restarts) == ("FINISHED", 0)
     assert result.return_mean > 70
     assert metrics(result.run_dir)[-1]["workers/alive"] == 2
@@ -56,7 +68,7 @@ def test_workers_learn_cartpole_from_stale_batches():
     ("settings", "least", "most"), [({"lag": 3}, 4, 6), ({"max_lag": 0}, 0, 0)]
 )
 def test_lag_and_max_lag_hold_on_workers(settings, least, most):
-    result = train("Noise", workers=1, steps=64 * 20, learner={"window": 1}, **settings)
+    result = learn("Noise", workers=1, steps=64 * 20, learner={"window": 1}, **settings)
     assert least <= max(row["lag/max"] for row in metrics(result.run_dir)) <= most
     assert metrics(result.run_dir)[-1]["lag/dropped_steps"] == 0
 
@@ -74,10 +86,10 @@ def test_no_random_stream_occurs_twice_though_a_worker_is_replaced(connection, t
             deliveries = workers.deliveries(snapshot)
             batches = []
             while not (workers.restarts and workers.alive == 3):
-                batches.append(next(deliveries).batch)
+                batches.append(next(deliveries).batches[0])
             batches += [delivery.batches[0] for delivery in itertools.islice(deliveries, 30)]
         for batch in batches:
-            streams += [row.tobytes() for row in batch.observation.reshape(16, -1).T]
+            streams += [row.tobytes() for lane in by_lane(batch, "observation") for row in lane.T]
     assert len(set(streams)) == len(streams)
 
 
@@ -85,10 +97,10 @@ def test_no_random_stream_occurs_twice_though_a_worker_is_replaced(connection, t
 def test_a_slow_worker_holds_nobody_up_and_its_late_batches_are_dropped(offered, tmp_path):
     kwargs = {"seconds": 0.002, "slow_claim": str(tmp_path)}
     sampling = {"sampling.envs_per_worker": 1, "sampling.fresh_steps": 16}
-    result = train("Sleepy", env_kwargs=kwargs, workers=3, max_lag=4, steps=3000, **sampling)
+    result = learn("Sleepy", env_kwargs=kwargs, workers=3, max_lag=4, steps=3000, **sampling)
     versions = defaultdict(list)
     for batch, _, _ in offered:
-        versions[batch.observation[0, 0, 0]].append(batch.version)
+        versions[batch.observation[0, 0]].append(batch.version)
     assert len(versions) == 3
     assert all(seen == sorted(seen) and seen[-1] > seen[0] for seen in versions.values())
     assert all(accepted == (lag <= 4) for _, lag, accepted in offered)
@@ -101,7 +113,7 @@ def test_a_slow_worker_holds_nobody_up_and_its_late_batches_are_dropped(offered,
 def test_workers_that_outrun_the_learner_are_held_back(offered, monkeypatch, capfd):
     update = Learner.update
     monkeypatch.setattr(Learner, "update", lambda *given: time.sleep(0.1) or update(*given))
-    train("Noise", workers=1, steps=64 * 20)
+    learn("Noise", workers=1, steps=64 * 20)
     assert max(lag for _, lag, _ in offered) == 1
     assert "The learner limits this run" in capfd.readouterr().err
 
@@ -109,21 +121,21 @@ def test_workers_that_outrun_the_learner_are_held_back(offered, monkeypatch, cap
 @pytest.mark.slow
 def test_an_exit_and_a_hang_cost_two_restarts(tmp_path, capfd):
     kwargs = {"folder": str(tmp_path), "faults": ["exit", "hang"]}
-    result = train("Faulty", env_kwargs=kwargs, workers=1, steps=640, sampling={"timeout": 6})
+    result = learn("Faulty", env_kwargs=kwargs, workers=1, steps=640, sampling={"timeout": 6})
     assert (result.status, result.worker_restarts) == ("FINISHED", 2)
     assert "raise sampling.timeout" in capfd.readouterr().err
 
 
 def test_an_environment_that_always_raises_fails_with_its_own_traceback():
     with pytest.raises(dist_pg.TrainingError, match="3 times") as raised:
-        train("Broken", env_kwargs={"at": 500}, workers=1)  # after many good batches
+        learn("Broken", env_kwargs={"at": 500}, workers=1)  # after many good batches
     assert 'raise ZeroDivisionError("the gearbox is missing")' in str(raised.value)
     assert raised.value.result.status == "FAILED"
 
 
 def test_frequent_nans_on_a_worker_end_the_run_with_no_restart():
     with pytest.raises(dist_pg.TrainingError, match=r"Worker 0, step 101: .* reward") as raised:
-        train("Poisoned", env_kwargs={"field": "reward"}, workers=1)
+        learn("Poisoned", env_kwargs={"field": "reward"}, workers=1)
     assert raised.value.result.worker_restarts == 0
     assert np.isfinite(dist_pg.load(raised.value.result.run_dir).value([1]))
 
@@ -138,7 +150,7 @@ def test_frequent_nans_on_a_worker_end_the_run_with_no_restart():
     ids=str,
 )
 def test_whole_episodes_and_memory_run_on_workers(settings):
-    assert train("Ragged", workers=1, steps=300, **settings).lag_mean > 0
+    assert learn("Ragged", workers=1, steps=300, **settings).lag_mean > 0
 
 
 def test_a_live_run_is_scaled_up_and_down_and_stopped(command):
@@ -157,7 +169,7 @@ def test_a_live_run_is_scaled_up_and_down_and_stopped(command):
 
     with ThreadPoolExecutor() as executor, pytest.raises(KeyboardInterrupt):
         operator = executor.submit(operate)
-        train("Sleepy", env_kwargs={"seconds": 0.002}, workers=1, out="run")
+        learn("Sleepy", env_kwargs={"seconds": 0.002}, workers=1, out="run")
     live = operator.result()
     assert (live.status, live.workers_wanted, live.bottleneck) == ("RUNNING", 2, "sampling")
     assert newest("run").config.workers == 2
@@ -178,16 +190,16 @@ def test_auto_grows_while_the_learner_starves_and_shrinks_while_batches_wait(mon
         return update(learner, batches)
 
     monkeypatch.setattr(Learner, "update", slow_once_grown)
-    monkeypatch.setattr(live_control, "_REPORT_SECONDS", 1.0)
+    monkeypatch.setattr(watch, "STEERING_SECONDS", 1.0)
     settings = {"workers": "auto", "cluster.max_workers": 3, "steps": 64 * 1000}
     with pytest.raises(KeyboardInterrupt):
-        train("Sleepy", env_kwargs={"seconds": 0.003}, **settings)
+        learn("Sleepy", env_kwargs={"seconds": 0.003}, **settings)
     assert (counts[0], max(counts), counts[-1]) == (1, 3, 1)
 
 
 def test_slow_and_healthy_workers_are_left_alone():
     settings = {"sampling.envs_per_worker": 1, "sampling.fresh_steps": 8, "steps": 16}
-    assert train("Sleepy", env_kwargs={"seconds": 0.2}, workers=1, **settings).worker_restarts == 0
+    assert learn("Sleepy", env_kwargs={"seconds": 0.2}, workers=1, **settings).worker_restarts == 0
 
 
 @pytest.mark.slow
@@ -204,7 +216,7 @@ def test_large_observations_and_a_slow_learner_spill_nothing_and_memory_stays_fl
 
     monkeypatch.setattr(Learner, "update", measured)
     settings = {"sampling.fresh_steps": 16, "policy.hidden": [4], "steps": 16 * 300}
-    train("Sleepy", env_kwargs={"seconds": 0, "features": 25_000}, workers=1, **settings)
+    learn("Sleepy", env_kwargs={"seconds": 0, "features": 25_000}, workers=1, **settings)
     assert sizes[299] < 1.1 * sizes[100]
     summary = memory_summary(ray.get_runtime_context().gcs_address, stats_only=True)
     assert "Plasma memory usage" in summary
@@ -227,7 +239,7 @@ def test_only_large_batches_and_snapshots_go_through_the_object_store(
     with closing(WorkerPool(assignment("Sleepy", **settings), connection)) as workers:
         monkeypatch.setattr(ray, "get", note_place)
         monkeypatch.setattr(ray, "put", lambda value: published.append(value) or put(value))
-        batch = next(workers.deliveries(snapshot)).batch
+        batch = next(workers.deliveries(snapshot)).batches[0]
     assert batch.observation.nbytes > 200_000  # over Ray's own limit
     assert (bool(places[-1]), bool(published)) == (stored, stored)
 
@@ -241,7 +253,7 @@ def test_a_worker_that_ray_kills_for_memory_is_replaced(monkeypatch):
         return found
 
     monkeypatch.setattr(ray, "get", fail_once)
-    result = train("Noise", workers=1, steps=128)
+    result = learn("Noise", workers=1, steps=128)
     assert (result.status, result.worker_restarts) == ("FINISHED", 1)
 
 
@@ -261,7 +273,7 @@ def test_set_env_reaches_workers_that_join_or_are_replaced_and_a_resumed_runs(of
             run.set(steps=run.env_steps + 640)
 
     kwargs = {"poison": str(tmp_path / "poison")}
-    result = train("Levelled", env_kwargs=kwargs, workers=1, callbacks=[script], steps="1G")
+    result = learn("Levelled", env_kwargs=kwargs, workers=1, callbacks=[script], steps="1G")
     dist_pg.resume(result, steps=result.env_steps + 128, workers=1, callbacks=[])
     assert (result.status, result.worker_restarts) == ("FINISHED", 1)
     assert all((batch.observation == 3).all() for batch, _, _ in offered[stages[0] + 1 :])
@@ -275,7 +287,7 @@ def test_local_classes_and_lambdas_reach_the_workers():
     def doubled(env):
         return gymnasium.wrappers.TransformReward(env, lambda reward: 2 * reward)
 
-    settings = SMALL | {"workers": 1, "steps": 128, "policy.network": Network}
+    settings = SMALL | NO_EPILOGUE | {"workers": 1, "steps": 128, "policy.network": Network}
     lock = threading.Lock()  # Only the learner needs the loss, so this need not be pickled.
     settings["learner.extra_loss"] = lambda batch: lock and 0
     result = dist_pg.train(lambda: Counting(), wrappers=[doubled], tracking_uri="none", **settings)
@@ -292,11 +304,8 @@ def test_workers_share_the_environments_out_again_and_those_with_room_take_the_r
     def shares_become(expected):
         shares.clear()
         for delivery in itertools.islice(workers.deliveries(snapshot), 100_000):
-            process_id, envs = (
-                delivery.batches[0].observation[0, 0, 0],
-                len(delivery.batches[0].length),
-            )
-            shares[process_id] = envs
+            [batch] = delivery.batches
+            shares[batch.observation[0, 0]] = batch.opens_lane.sum()  # by process id
             if sorted(shares.values()) == expected:
                 return True
         return False

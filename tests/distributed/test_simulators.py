@@ -6,10 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import dist_pg
 from dist_pg.distributed.indices import Indices
 from tests.simulators import Port
-from tests.support import metrics, train
+from tests.support import learn, metrics, train
 
 
 @pytest.mark.slow
@@ -22,7 +21,7 @@ from tests.support import metrics, train
     ],
 )
 def test_each_kind_samples_on_workers(connection, target, settings, name, expected):
-    result = train(target, workers=2, steps=640, **settings)
+    result = learn(target, workers=2, steps=640, **settings)
     assert (result.worker_restarts, metrics(result.run_dir)[-1][name]) == (0, expected)
 
 
@@ -50,7 +49,7 @@ def test_no_two_live_environments_share_an_index(connection, tmp_path, target):
         steps="1G",
         callbacks=[disturb],
         **{"sampling.envs_per_worker": None, "sampling.envs": 6, "run.log_every": 10**6},
-        **{"evaluation.episodes": 1, "evaluation.every": 2},
+        **{"evaluation.every": 2},
     )
     assert not (tmp_path / "clash").exists()
     assert result.evaluation_return == 5
@@ -59,8 +58,8 @@ def test_no_two_live_environments_share_an_index(connection, tmp_path, target):
     assert {0, 1, 2, 7} < {int(path.stem) for path in tmp_path.glob("*.used")}
 
 
-def test_in_process_each_has_its_own_and_a_given_index_or_an_old_run_keeps_its_value(tmp_path):
-    train(Port, env_kwargs={"folder": "."}, steps=64)
+def test_in_process_each_has_its_own_and_a_given_index_keeps_its_value():
+    learn(Port, env_kwargs={"folder": "."}, steps=64)
     assert {path.stem for path in Path().glob("*.used")} == {"0", "2", "3", "4", "5"}
     seen = []
 
@@ -68,11 +67,8 @@ def test_in_process_each_has_its_own_and_a_given_index_or_an_old_run_keeps_its_v
         seen.append(index)
         return Port(".", 100 + len(seen))
 
-    train(make, env_kwargs={"index": 9}, steps=64)
-    dist_pg.train(
-        make, version=1, steps=1, workers=0, tracking_uri="none", evaluation={"episodes": 0}
-    )
-    assert set(seen) == {9, 77}
+    learn(make, env_kwargs={"index": 9}, steps=64)
+    assert set(seen) == {9}
 
 
 @given(st.lists(st.tuples(st.integers(0, 7), st.integers(1, 40)), max_size=300))

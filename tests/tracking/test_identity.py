@@ -13,7 +13,7 @@ from dist_pg.storage import checkpoints
 from dist_pg.storage.run_folder import RunFolder
 from dist_pg.tracking import mlflow_run, sender, store
 from dist_pg.tracking.mlflow_run import MlflowRun
-from tests.support import SAMPLES, SMALL, flags, metrics, train, wait_until
+from tests.support import SAMPLES, SMALL, flags, learn, metrics, train, wait_until
 
 
 def steps_in_mlflow(uri, run_id):
@@ -39,7 +39,7 @@ def test_a_project_that_has_moved_keeps_its_run_and_its_store(tmp_path, how):
 @pytest.mark.parametrize("what", ["run", "experiment"])
 def test_what_was_deleted_in_mlflow_syncs_again(mlflow_url, what):
     client, run = store.connect(mlflow_url), {"experiment": f"binned {what}"}
-    first = train("Counting", steps=128, tracking_uri=mlflow_url, run=run)
+    first = learn("Counting", steps=128, tracking_uri=mlflow_url, run=run)
     if what == "run":
         client.delete_run(first.run_id)
     else:
@@ -59,7 +59,7 @@ def test_steps_that_a_crash_has_undone_are_not_logged_twice(
 
     with monkeypatch.context() as crashing:
         crashing.setattr(checkpoints, "save", save_early_only)
-        first = train("Counting", steps=320, tracking_uri=mlflow_url, run={"checkpoint_every": 0})
+        first = learn("Counting", steps=320, tracking_uri=mlflow_url, run={"checkpoint_every": 0})
     if folder_is_lost:
         shutil.rmtree(first.run_dir)
     resumed = dist_pg.resume(first.run_id, steps=448, tracking_uri=mlflow_url)
@@ -96,14 +96,14 @@ def test_heartbeat_and_checkpoints_wait_for_no_artifact(proxy, mlflow_url, monke
 
     proxy.fault = obstruct
     settings = {"callbacks": [watch], "run.checkpoint_every": 0, "out": "run"}
-    run_id = train("Counting", steps=192, tracking_uri=proxy.url, **settings).run_id
+    run_id = learn("Counting", steps=192, tracking_uri=proxy.url, **settings).run_id
     assert "bad.txt" in [file.path for file in client.list_artifacts(run_id)]
 
 
 def test_one_dropped_call_is_no_outage(proxy, capfd):
     dropped = []
     proxy.fault = lambda path: not dropped and not dropped.append(path) and "refuse"
-    assert train("Counting", steps=64, tracking_uri=proxy.url).run_id
+    assert learn("Counting", steps=64, tracking_uri=proxy.url).run_id
     assert dropped
     assert "warning" not in capfd.readouterr().err
 
@@ -112,7 +112,7 @@ def test_on_databricks_the_experiment_is_a_path_and_the_model_is_signed(mlflow_u
     from mlflow.models import Model
 
     monkeypatch.setattr(store, "is_databricks", lambda uri: True)
-    result = train("Pendulum-v1", steps=64, tracking_uri=mlflow_url, **{"run.log_model": True})
+    result = train("Pendulum-v1", steps=64, tracking_uri=mlflow_url)
     client = store.connect(mlflow_url)
     experiment = client.get_experiment(client.get_run(result.run_id).info.experiment_id)
     assert experiment.name == "/Shared/dist_pg"
@@ -122,7 +122,7 @@ def test_on_databricks_the_experiment_is_a_path_and_the_model_is_signed(mlflow_u
 
 
 def test_a_database_that_moves_alone_keeps_its_artifacts_where_they_are(tmp_path):
-    first = train("Counting", steps=64, tracking_uri="sqlite:///old/mlflow.db")
+    first = learn("Counting", steps=64, tracking_uri="sqlite:///old/mlflow.db")
     Path("new/mlflow-artifacts").mkdir(parents=True)
     shutil.copy("old/mlflow.db", "new")
     run = store.connect(store.choose_uri("sqlite:///new/mlflow.db")).get_run(first.run_id)
@@ -139,7 +139,7 @@ def test_a_clones_epochs_do_not_hide_the_steps_of_its_training(mlflow_url, comma
 
 
 def test_a_damaged_row_of_metrics_costs_only_itself(mlflow_url):
-    first = train("Counting", steps=192)
+    first = learn("Counting", steps=192)
     file = Path(first.run_dir, "metrics.jsonl")
     file.write_bytes(file.read_bytes().replace(b'"step": 128', b"\0\0\xff"))
     run_id = dist_pg.resume(first, steps=256, tracking_uri=mlflow_url).run_id

@@ -9,7 +9,7 @@ import dist_pg
 from dist_pg.storage.run_folder import RunFolder
 from dist_pg.tracking import mlflow_run, sender, store, tracker
 from dist_pg.tracking.mlflow_run import MlflowRun
-from tests.support import SMALL, flags, spawn, toy, train, wait_until
+from tests.support import SMALL, flags, learn, spawn, toy, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +19,7 @@ def client(mlflow_url, monkeypatch):
 
 
 def tracked(**settings):
-    return train("Counting", **{"steps": 128, "tracking_uri": None} | settings)
+    return learn("Counting", **{"steps": 128, "tracking_uri": None} | settings)
 
 
 def test_evaluate_load_and_resume_work_from_the_id_once_the_folder_is_gone(command, client):
@@ -101,5 +101,5 @@ def test_a_superseded_attempt_stops_itself_and_leaves_the_status_alone(client, m
     monkeypatch.setattr(sender, "_SEND_SECONDS", 0.1)
     monkeypatch.setattr(tracker.Tracker, "_send_curves", then_take_over)
     with pytest.raises(dist_pg.TrainingError, match="taken this run over") as raised:
-        train("Sleepy", env_kwargs={"seconds": 0.001}, steps=100_000, tracking_uri=None)
+        learn("Sleepy", env_kwargs={"seconds": 0.001}, steps=100_000, tracking_uri=None)
     assert client.get_run(raised.value.result.run_id).info.status == "RUNNING"

@@ -8,7 +8,7 @@ import dist_pg
 from dist_pg.config import yaml_text
 from dist_pg.storage.run_folder import Link, RunFolder
 from dist_pg.tracking import store
-from tests.support import SMALL, flags, metrics, spawn, train
+from tests.support import SMALL, flags, learn, metrics, spawn, train
 
 
 def history(uri, run_id, name):
@@ -17,7 +17,7 @@ def history(uri, run_id, name):
 
 
 def on_disk(run_dir, name):
-    return [(row["step"], pytest.approx(row[name])) for row in metrics(run_dir)]
+    return [(row["step"], pytest.approx(row[name])) for row in metrics(run_dir) if name in row]
 
 
 def test_mlflow_gets_params_versions_metrics_and_the_whole_config(mlflow_url):
@@ -50,7 +50,7 @@ def test_a_run_id_finds_the_run_and_resume_stays_in_it(mlflow_url, command, monk
 
 def test_a_crash_is_recorded_as_failed(mlflow_url):
     with pytest.raises(ZeroDivisionError) as raised:
-        train("Broken", tracking_uri=mlflow_url)
+        learn("Broken", tracking_uri=mlflow_url)
     assert store.connect(mlflow_url).get_run(raised.value.result.run_id).info.status == "FAILED"
 
 
@@ -64,7 +64,7 @@ def test_refused_calls_and_lost_answers_lose_and_double_nothing(proxy, mlflow_ur
         return "lose" if path.endswith("runs/create") else None
 
     proxy.fault = fault
-    result = train("Counting", steps=64 * 40, tracking_uri=proxy.url, run={"experiment": "flaky"})
+    result = learn("Counting", steps=64 * 40, tracking_uri=proxy.url, run={"experiment": "flaky"})
     client = store.connect(mlflow_url)
     [run] = client.search_runs([client.get_experiment_by_name("flaky").experiment_id])
     assert (run.info.run_id, run.info.status) == (result.run_id, "FINISHED")
@@ -74,7 +74,7 @@ def test_refused_calls_and_lost_answers_lose_and_double_nothing(proxy, mlflow_ur
 @pytest.mark.parametrize("fault", ["refuse", "hang"])
 def test_training_ends_without_mlflow_and_resume_sends_the_points(proxy, command, capfd, fault):
     proxy.fault = lambda path: fault
-    result = train("Counting", steps=640, tracking_uri=proxy.url, run={"flush_timeout": 1.5})
+    result = learn("Counting", steps=640, tracking_uri=proxy.url, run={"flush_timeout": 1.5})
     assert (result.status, result.run_id) == ("FINISHED", None)
     assert "sends the rest" in capfd.readouterr().err
     proxy.fault = lambda path: None
@@ -99,7 +99,7 @@ def test_four_runs_start_at_once_on_a_new_sqlite_file(tmp_path):
 def test_a_password_is_neither_stored_nor_shown(proxy, capfd):
     proxy.fault = lambda path: "refuse"
     uri = proxy.url.replace("://", "://me:hunter2@")
-    result = train("Counting", steps=64, tracking_uri=uri, run={"flush_timeout": 0.5})
+    result = learn("Counting", steps=64, tracking_uri=uri, run={"flush_timeout": 0.5})
     files = [path for path in Path(result.run_dir).rglob("*") if path.is_file()]
     assert not any(b"hunter2" in path.read_bytes() for path in files)
     shown = capfd.readouterr().err
@@ -129,13 +129,13 @@ def test_a_job_fails_if_mlflow_goes_away_before_it_has_the_end(proxy, monkeypatc
         return any(file.stat().st_size for file in tmp_path.rglob("metrics.jsonl"))
 
     with pytest.raises(dist_pg.TrainingError, match="MLflow has not taken"):
-        train("Counting", steps=128, tracking_uri=None, run={"flush_timeout": 0.1})
+        learn("Counting", steps=128, tracking_uri=None, run={"flush_timeout": 0.1})
 
 
 def test_a_store_that_lacks_the_run_or_has_deleted_its_experiment_gets_it_anew(mlflow_url, command):
     client = store.connect(mlflow_url)
     client.delete_experiment(client.create_experiment("deleted"))
-    first = train("Counting", steps=128, out="a", run={"experiment": "deleted"})
+    first = learn("Counting", steps=128, out="a", run={"experiment": "deleted"})
     RunFolder(Path("a")).write_link(Link(key="ab", run_id="0" * 32, sent_bytes=99))
     run_id = command("resume", "a", "--tracking-uri", mlflow_url, "--json").json["run_id"]
     assert history(mlflow_url, run_id, "lag/mean") == on_disk(first.run_dir, "lag/mean")

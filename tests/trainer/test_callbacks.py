@@ -14,7 +14,7 @@ import dist_pg
 from dist_pg.storage import plain_data
 from dist_pg.tracking import store
 from tests import toys
-from tests.support import SMALL, flags, metrics, newest, toy, train
+from tests.support import NO_EPILOGUE, SMALL, flags, learn, metrics, newest, toy, train
 
 
 def count_calls(run):
@@ -32,11 +32,11 @@ def test_a_callback_sees_each_update_though_rows_are_rare():
     def look(run):
         seen.append((run.updates, run.env_steps, run.metrics))
 
-    train("Informative", steps=192, callbacks=[look], **{"run.log_every": 10**6})
+    learn("Informative", steps=192, callbacks=[look], **{"run.log_every": 10**6})
     assert [each[:2] for each in seen] == [(1, 64), (2, 128), (3, 192)]
     for name, values in {
         "episode/return": [4, 4, 4],
-        "episode/count": [16, 32, 48],
+        "episode/count": [13, 29, 45],  # Three first episodes are cut short, and do not count.
         "info/success": [1, 1, 1],
         "lag/max": [0, 1, 2],
     }.items():
@@ -50,7 +50,7 @@ def test_a_callback_has_every_metric_that_mlflow_gets_and_mlflow_has_its_own(mlf
         run.log({"mine/level": torch.tensor(run.updates), "gap": math.nan, "flag": np.True_})
         seen.update(run.metrics)
 
-    result = train("Informative", steps=128, callbacks=[log_then_look], tracking_uri=mlflow_url)
+    result = learn("Informative", steps=128, callbacks=[log_then_look], tracking_uri=mlflow_url)
     client = store.connect(mlflow_url)
     assert client.get_run(result.run_id).data.metrics.keys() == seen.keys()
     points = client.get_metric_history(result.run_id, "mine/level")
@@ -59,8 +59,7 @@ def test_a_callback_has_every_metric_that_mlflow_gets_and_mlflow_has_its_own(mlf
 
 def test_stop_ends_the_run_as_finished_with_its_evaluation_and_its_model():
     stop = [lambda run: run.updates == 3 and run.stop(), count_calls]
-    settings = {"evaluation.episodes": 1, "run.log_model": True}
-    result = train("Counting", callbacks=stop, **settings)
+    result = train("Counting", callbacks=stop)
     assert (result.status, result.updates, result.evaluation_return) == ("FINISHED", 3, 3)
     assert series(result.run_dir, "calls") == [1, 2, 3]
     assert Path(result.run_dir, "artifacts/model/MLmodel").exists()
@@ -70,7 +69,7 @@ def test_stop_ends_the_run_as_finished_with_its_evaluation_and_its_model():
 def test_stop_at_return_ends_the_run_at_the_first_update_that_reaches_it(command):
     done = command(
         "train", toy("Bandit"), "--tracking-uri=none", "--json",
-        *flags(SMALL | {"stop_at_return": 0.9, "lr": 0.01}),
+        *flags(SMALL | NO_EPILOGUE | {"stop_at_return": 0.9, "lr": 0.01}),
     )  # fmt: skip
     *earlier, last = series(done.json["run_dir"], "episode/return")
     assert (done.status, done.json["status"]) == (0, "FINISHED")
@@ -83,15 +82,16 @@ def test_attributes_state_and_settings_survive_a_resume():
         run.set(lr=0.5, learner={"entropy_bonus": 0.1})
         run.state[7] = ("a", math.inf)
 
-    first = train(
+    first = learn(
         "Levelled", steps=128, callbacks=[raise_level], **{"learner.schedule": "constant"}
     )
-    assert series(first.run_dir, "episode/return") == [0, 6]
+    # A few episodes were under way when the level rose.
+    assert series(first.run_dir, "episode/return") == [0, pytest.approx(6, abs=0.4)]
     assert series(first.run_dir, "learner/lr") == [1e-3, 0.5]
     states = []
     dist_pg.resume(first, steps=192, callbacks=[lambda run: states.append(run.state)])
     assert states == [{7: ("a", math.inf)}]
-    assert series(first.run_dir, "episode/return") == [0, 6, 6]
+    assert series(first.run_dir, "episode/return")[2:] == [6]
     assert series(first.run_dir, "learner/lr")[-1] == 0.5
     assert newest(first.run_dir).config.learner.entropy_bonus == 0.1
     assert dist_pg.evaluate(first).return_mean == 0  # Only training's environments are changed.
@@ -103,15 +103,14 @@ def test_set_env_reaches_through_wrappers_and_gives_each_environment_its_own_cop
         toys.Levelled, "act", lambda env, action: (goals.append(env.goal) or 0, False)
     )
     wrappers = [{"ClipReward": {"max_reward": 9}}]
-    train("Levelled", steps=128, wrappers=wrappers, callbacks=[lambda run: run.set_env(goal=[1])])
+    learn("Levelled", steps=128, wrappers=wrappers, callbacks=[lambda run: run.set_env(goal=[1])])
     assert goals == [None] * 64 + [[1]] * 64
     assert len(set(map(id, goals[64:]))) == 4
 
 
 def test_a_stored_callback_goes_on_and_one_with_no_import_path_is_named(capfd):
     lock = threading.Lock()  # which cannot be pickled
-    settings = {"evaluation.episodes": 1}
-    first = train("Counting", steps=128, callbacks=[count_calls, lambda run: lock], **settings)
+    first = train("Counting", steps=128, callbacks=[count_calls, lambda run: lock])
     assert first.evaluation_return == 3
     dist_pg.resume(first, steps=256)
     assert series(first.run_dir, "calls") == [1, 2, 3, 4]
@@ -120,7 +119,7 @@ def test_a_stored_callback_goes_on_and_one_with_no_import_path_is_named(capfd):
 
 def test_the_policy_is_todays_and_a_copy():
     policies = []
-    result = train(
+    result = learn(
         "Bandit", steps=192, lr=0.01, callbacks=[lambda run: policies.append(run.policy())]
     )
     values = [policy.value([1]) for policy in policies]
@@ -133,13 +132,13 @@ def test_callbacks_that_only_look_change_nothing():
         run.policy().act([0, 0], deterministic=False)
         run.log({"updates": run.metrics["learner/updates"]})
 
-    plain, watched = (train("Noise", steps=320, callbacks=each) for each in ([], [look]))
+    plain, watched = (learn("Noise", steps=320, callbacks=each) for each in ([], [look]))
     tensors = (newest(run.run_dir).state.tensors for run in (plain, watched))
     torch.testing.assert_close(*tensors, rtol=0, atol=0)
 
 
 def test_a_callback_can_lengthen_the_run():
-    assert train("Counting", steps=64, callbacks=[lambda run: run.set(steps=192)]).updates == 3
+    assert learn("Counting", steps=64, callbacks=[lambda run: run.set(steps=192)]).updates == 3
 
 
 @pytest.mark.parametrize(
@@ -164,7 +163,7 @@ def test_a_callback_can_lengthen_the_run():
 )
 def test_a_misuse_is_named_and_the_run_is_saved(name, misuse, message):
     with pytest.raises(dist_pg.InputError, match=message) as raised:
-        train(name, callbacks=[misuse])
+        learn(name, callbacks=[misuse])
     assert raised.value.result.status == "FAILED"
     assert newest(raised.value.result.run_dir).state.env_steps == 64
 
@@ -175,7 +174,7 @@ def test_a_callback_that_raises_saves_first_and_its_own_exception_comes_out():
         return 1 / (run.updates - 3)
 
     with pytest.raises(ZeroDivisionError) as raised:
-        train("Counting", out="run", callbacks=[fail])
+        learn("Counting", out="run", callbacks=[fail])
     assert raised.traceback[-1].name == "fail"
     saved = newest("run")
     assert (saved.state.version, plain_data.decode(saved.callback_data.state)) == (
@@ -206,14 +205,14 @@ def test_a_config_file_finds_its_callback_and_a_refusal_shows_the_users_line(com
 )
 def test_a_wrong_callback_is_refused_before_anything_starts(callback, message):
     with pytest.raises(dist_pg.InputError, match=message):
-        train("Counting", callbacks=[callback])
+        learn("Counting", callbacks=[callback])
     assert not Path("runs").exists()
 
 
 def test_a_restarted_job_picks_its_run_up_with_what_callbacks_changed(mlflow_url):
     settings = {"tracking_uri": mlflow_url, "run.key": "live", "lr": 0.1}
-    first = train("Counting", steps=64, callbacks=[lambda run: run.set(lr=0.2)], **settings)
-    again = train("Counting", steps=128, **settings)
+    first = learn("Counting", steps=64, callbacks=[lambda run: run.set(lr=0.2)], **settings)
+    again = learn("Counting", steps=128, **settings)
     assert (again.run_id, newest(again.run_dir).config.lr) == (first.run_id, 0.2)
 
 
@@ -244,20 +243,20 @@ def test_an_array_keeps_its_shape_and_type_and_a_circle_is_refused():
 
 def test_stop_at_return_waits_for_more_than_the_first_short_episodes():
     settings = {"sampling.envs_per_worker": 16, "sampling.fresh_steps": 16, "stop_at_return": -1e9}
-    counts = series(train("Ragged", **settings).run_dir, "episode/count")
+    counts = series(learn("Ragged", **settings).run_dir, "episode/count")
     assert 0 < counts[-2] < 16 <= counts[-1]
 
 
 def test_a_run_that_ended_early_goes_on_only_when_asked(capfd):
-    first = train("Counting", steps=256, callbacks=[lambda run: run.stop()])
+    first = learn("Counting", steps=256, callbacks=[lambda run: run.stop()])
     assert dist_pg.resume(first).updates == 1
     assert "ended early" in capfd.readouterr().err
     assert dist_pg.resume(first, steps=256).updates == 4
 
 
 def test_a_new_argument_on_resume_wins_over_an_attribute_of_its_name():
-    first = train("Levelled", steps=128, callbacks=[lambda run: run.set_env(level=100)])
-    assert dist_pg.resume(first, steps=192, env_kwargs={"level": 2}).return_mean == 4
+    first = learn("Levelled", steps=128, callbacks=[lambda run: run.set_env(level=100)])
+    assert dist_pg.resume(first, steps=256, env_kwargs={"level": 2}).return_mean == 4
 
 
 def test_a_value_that_the_environment_refuses_is_not_stored(monkeypatch):
@@ -266,7 +265,7 @@ def test_a_value_that_the_environment_refuses_is_not_stored(monkeypatch):
 
     monkeypatch.setattr(toys.Levelled, "goal", property(id, refuse), raising=False)
     with pytest.raises(AssertionError):
-        train("Levelled", out="run", callbacks=[lambda run: run.set_env(goal=3)])
+        learn("Levelled", out="run", callbacks=[lambda run: run.set_env(goal=3)])
     assert dist_pg.resume("run", steps=128).updates == 2
 
 
@@ -274,6 +273,6 @@ def test_seeds_form_one_group_though_a_callback_took_their_settings_apart(comman
     def adapt(run):
         run.set(lr=abs(run.metrics["episode/return"]) / 1000)
 
-    runs = [train("Ragged", steps=128, seed=seed, callbacks=[adapt]).run_dir for seed in (0, 1)]
+    runs = [learn("Ragged", steps=128, seed=seed, callbacks=[adapt]).run_dir for seed in (0, 1)]
     assert len({newest(run).config.lr for run in runs}) == 2
     assert [row["runs"] for row in command("compare", *runs, "--json").json["groups"]] == [2]

@@ -16,7 +16,7 @@ from dist_pg.process import interrupts, user_code
 from dist_pg.storage import run_folder
 from dist_pg.storage.run_folder import RunFolder
 from dist_pg.tracking import store
-from tests.support import SMALL, flags, has_trained, newest, spawn, train, wait_until
+from tests.support import SMALL, flags, has_trained, learn, newest, spawn, train, wait_until
 from tests.toys import Counting, first_to_claim
 
 
@@ -58,26 +58,26 @@ def started(**settings):
 @pytest.mark.parametrize("fault", ["close raises", "close hangs"])
 def test_a_close_that_goes_wrong_spoils_nothing(monkeypatch, capfd, fault):
     monkeypatch.setattr(interrupts, "CLOSE_SECONDS", 0.1)
-    result = train(AWKWARD, env_kwargs={"fault": fault}, steps=64)
+    result = learn(AWKWARD, env_kwargs={"fault": fault}, steps=64)
     assert (result.status, dist_pg.evaluate(result, 1).return_mean) == ("FINISHED", 3)
     assert capfd.readouterr().err.count("did not close") == 2
 
 
 def test_a_failed_evaluation_is_tried_again(capfd):
-    settings = {"evaluation.episodes": 1, "evaluation.env_kwargs.fault": "fails once"}
+    settings = {"evaluation.env_kwargs.fault": "fails once"}
     assert train(AWKWARD, steps=64, **settings).evaluation_return == 3
     assert capfd.readouterr().err.count("licence server") == 1
 
 
 def test_an_environment_that_cannot_be_sent_away_is_evaluated_here():
     with Path("log").open("w") as file:
-        result = train(lambda: file and Counting(), steps=64, **{"evaluation.episodes": 1})
+        result = train(lambda: file and Counting(), steps=64)
     assert result.evaluation_return == 3
 
 
 def test_mlflow_says_why_a_run_failed_until_it_goes_on(mlflow_url):
     with pytest.raises(OSError, match="licence") as caught:
-        train(AWKWARD, env_kwargs={"fault": "fails once"}, steps=64, tracking_uri=mlflow_url)
+        learn(AWKWARD, env_kwargs={"fault": "fails once"}, steps=64, tracking_uri=mlflow_url)
     result, client = caught.value.result, store.connect(mlflow_url)
     assert (
         client.get_run(result.run_id).data.tags["failure"] == "OSError: the licence server is busy"
@@ -100,14 +100,19 @@ def test_a_full_disk_is_one_line(command, monkeypatch):
     assert done.err.endswith("No space left on device\n")
 
 
-@pytest.mark.parametrize("fault", [shutil.rmtree, lambda path: Path(path).rename("elsewhere")])
+def remove(path):
+    while Path(path).exists():  # The tracker may write into it meanwhile.
+        shutil.rmtree(path, ignore_errors=True)
+
+
+@pytest.mark.parametrize("fault", [remove, lambda path: Path(path).rename("elsewhere")])
 def test_a_folder_that_goes_away_is_one_line_and_mlflow_hears_of_it(mlflow_url, fault):
     def meddle(run):
         if run.updates == 2:
             fault("run")
 
     with pytest.raises(FileNotFoundError) as caught:
-        train("Counting", out="run", callbacks=[meddle], tracking_uri=mlflow_url)
+        learn("Counting", out="run", callbacks=[meddle], tracking_uri=mlflow_url)
     assert not is_from_user_code(caught.value)
     run = store.connect(mlflow_url).get_run(caught.value.result.run_id)
     assert run.info.status == "FAILED"
@@ -115,7 +120,7 @@ def test_a_folder_that_goes_away_is_one_line_and_mlflow_hears_of_it(mlflow_url, 
 
 
 def test_status_needs_no_leave_to_write(monkeypatch):
-    folder = RunFolder(Path(train("Counting", steps=64).run_dir))
+    folder = RunFolder(Path(learn("Counting", steps=64).run_dir))
     monkeypatch.setattr(os, "access", lambda path, mode: False)  # Root could write anyway.
     with folder.owned():
         monkeypatch.delattr(run_folder, "FileLock")
@@ -125,7 +130,7 @@ def test_status_needs_no_leave_to_write(monkeypatch):
 
 def test_status_lists_the_runs_beside_a_damaged_one(command):
     for name in ("good", "bad"):
-        train("Counting", steps=64, out=f"runs/{name}")
+        learn("Counting", steps=64, out=f"runs/{name}")
     Path("runs/bad/status.json").unlink()
     Path("runs/bad/run.json").write_text("{")
     listed = command("status", "--json")

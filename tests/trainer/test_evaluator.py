@@ -17,7 +17,7 @@ from dist_pg.progress import advice
 from dist_pg.storage import checkpoints
 from dist_pg.storage.run_folder import RunFolder
 from dist_pg.tracking import store
-from tests.support import metrics, train
+from tests.support import learn, metrics, train
 
 
 def evaluations(run_dir):
@@ -46,7 +46,7 @@ def test_training_goes_on_during_an_evaluation_and_the_best_policy_is_kept(monke
 
     monkeypatch.setattr(Learner, "update", note)
     monkeypatch.setattr(child_process, "call", slow)
-    result = train("Bandit", steps=640, **{"evaluation.episodes": 1, "evaluation.every": 0})
+    result = train("Bandit", steps=640, **{"evaluation.every": 0})
     assert evaluations(result.run_dir)[:2] == [(64, 9), (640, 1)]
     assert checkpoints.read_best(RunFolder(Path(result.run_dir))).state.env_steps == 64
     assert dist_pg.load(result.run_dir, best=True).value([1]) != dist_pg.load(result.run_dir).value(
@@ -74,7 +74,7 @@ def frames(path):
 
 def test_with_no_display_mujoco_gives_a_video_that_is_not_black(no_display, mlflow_url):
     settings = {"evaluation.video": True, "evaluation.video_steps": 12, "tracking_uri": mlflow_url}
-    result = train("Hopper-v5", steps=64, **settings)
+    result = learn("Hopper-v5", steps=64, **settings)
     [artifact] = store.connect(mlflow_url).list_artifacts(result.run_id, "videos")
     first, *_, last = frames(Path(result.run_dir, "artifacts", artifact.path))
     assert first.mean() > 20
@@ -93,7 +93,7 @@ def test_where_there_can_be_no_video_there_is_one_hint(monkeypatch, capfd, name,
     monkeypatch.setenv("MUJOCO_GL", "disable")
     if fault == "extra":
         monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
-    result = train(name, steps=640, **{"evaluation.video": True, "evaluation.every": 0})
+    result = learn(name, steps=640, **{"evaluation.video": True, "evaluation.every": 0})
     assert result.status == "FINISHED"
     assert capfd.readouterr().err.count(hint) == 1
 
@@ -119,7 +119,7 @@ def test_an_alarm_is_raised_once_when_its_sign_lasts(caplog, sign, setting):
 
 
 def test_the_weight_profile_counts_each_use_of_a_step_by_timestep_and_lag():
-    result = train("Counting", steps=192, lag=1, learner={"window": 2})
+    result = learn("Counting", steps=192, lag=1, learner={"window": 2})
     profile = checkpoints.read_newest(RunFolder(Path(result.run_dir))).state.part("profile")
     assert profile["lag"][:4, 0].tolist() == [64, 3 * 64, 64, 0]
     assert profile["timestep"][:3, 0].sum() == 5 * 64

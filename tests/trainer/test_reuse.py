@@ -2,9 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import dist_pg
-from dist_pg.trainer import live_control, reuse
-from tests.support import SMALL, main, metrics, newest, parts, toy
+from dist_pg.trainer import reuse, watch
+from tests.support import learn, main, metrics, newest, parts
 
 HEALTHY = {"most": 4, "ess": 0.9, "kl": 0.01, "idle_cores": 1}
 
@@ -24,26 +23,24 @@ def test_reuse_falls_when_old_steps_say_little_or_workers_need_the_cores(trouble
 
 
 @pytest.mark.parametrize(
-    ("settings", "most_passes"),
-    [({"workers": 1}, 24), ({"workers": 1, "learner.window": 4}, 6), ({"workers": 0}, 6)],
+    ("settings", "most_passes", "window_grows"),
+    [
+        ({"workers": 1}, 24, True),
+        ({"workers": 1, "learner.window": 4}, 24, False),
+        ({"workers": 1, "learner.passes": 6}, 6, False),
+        ({"workers": 0}, 6, False),
+    ],
 )
-def test_only_a_learner_that_waits_for_workers_reuses_more(
-    connection, monkeypatch, settings, most_passes
+def test_only_a_learner_that_waits_for_workers_reuses_more_and_what_is_given_stays(
+    connection, monkeypatch, settings, most_passes, window_grows
 ):
-    monkeypatch.setattr(live_control, "_REPORT_SECONDS", 0)
-    monkeypatch.setattr(live_control, "_TICK_SECONDS", 0)
+    monkeypatch.setattr(watch, "STEERING_SECONDS", 0)
+    monkeypatch.setattr(watch, "TICK_SECONDS", 0)
     monkeypatch.setattr(reuse.IdleCores, "measure", lambda _: 1.0)  # Other tests run beside this.
-    free = {name: value for name, value in SMALL.items() if "passes" not in name}
-    result = dist_pg.train(
-        toy("Sleepy"),
-        env_kwargs={"seconds": 0.004},
-        steps=64 * 14,
-        tracking_uri="none",
-        **free | settings,
-    )
+    result = learn("Sleepy", env_kwargs={"seconds": 0.004}, steps=64 * 14, **settings)
     rows = metrics(result.run_dir)
     assert max(row["learner/passes"] for row in rows) == most_passes
-    assert (max(row["learner/replay_steps"] for row in rows) > 4 * 64) == (most_passes > 6)
+    assert (max(row["learner/replay_steps"] for row in rows) > 4 * 64) == window_grows
     assert newest(result.run_dir).config.learner.passes == 6
 
 

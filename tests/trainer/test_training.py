@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import dist_pg
-from tests.support import SMALL, metrics, newest, train
+from tests.support import NO_EPILOGUE, SMALL, learn, metrics, newest
 
 
 def tensors(run_dir):
@@ -20,14 +20,14 @@ def tensors(run_dir):
 
 @pytest.mark.parametrize(("name", "lag"), [("Hopper-v5", 0), ("Hopper-v5", 3), ("Noise", 2)])
 def test_a_run_with_no_workers_repeats_bit_for_bit(name, lag):
-    first, again, other = (train(name, steps=640, lag=lag, seed=seed) for seed in (1, 1, 2))
+    first, again, other = (learn(name, steps=640, lag=lag, seed=seed) for seed in (1, 1, 2))
     torch.testing.assert_close(tensors(again.run_dir), tensors(first.run_dir), rtol=0, atol=0)
     name = "main/networks.actor.normalizer.mean"
     assert not torch.equal(tensors(other.run_dir)[name], tensors(first.run_dir)[name])
 
 
 def test_the_saved_config_trains_the_same_run_again():
-    first = train("CartPole-v1", steps=640, lag=1, estimator="reinforce")
+    first = learn("CartPole-v1", steps=640, lag=1, estimator="reinforce")
     again = dist_pg.train(Path(first.run_dir) / "config.yaml", tracking_uri="none")
     torch.testing.assert_close(tensors(again.run_dir), tensors(first.run_dir), rtol=0, atol=0)
 
@@ -35,7 +35,7 @@ def test_the_saved_config_trains_the_same_run_again():
 def test_training_in_process_and_loading_import_neither_ray_nor_mlflow(tmp_path):
     script = f"""
 import sys, dist_pg
-result = dist_pg.train("Hopper-v5", steps=128, tracking_uri="none", **{SMALL})
+result = dist_pg.train("Hopper-v5", steps=128, tracking_uri="none", **{SMALL | NO_EPILOGUE})
 dist_pg.load(result.run_dir).act([0] * 11)
 print([name for name in ("ray", "mlflow") if name in sys.modules])
 """
@@ -46,8 +46,8 @@ print([name for name in ("ray", "mlflow") if name in sys.modules])
 
 @pytest.mark.parametrize("estimator", ["causal", "per-step", "vtrace", "gae"])
 def test_cartpole_is_learned_from_stale_batches(estimator):
-    settings = {"sampling.fresh_steps": 512, "learner.minibatch": 128, "learner.critic_passes": 8}
-    result = train("CartPole-v1", steps=15_000, lag=2, lr=2e-3, estimator=estimator, **settings)
+    settings = {"sampling.fresh_steps": 512, "learner.minibatch": 128}
+    result = learn("CartPole-v1", steps=15_000, lag=2, lr=2e-3, estimator=estimator, **settings)
     assert result.lag_mean > 2
     assert result.return_mean > 70  # a random policy gets 22
 
@@ -62,21 +62,21 @@ def test_memory_solves_a_task_that_leaves_a_feed_forward_policy_at_chance(
         "sampling.fresh_steps": 256,
         "policy.memory": memory,
     }
-    result = train("Recall", steps=10_000, lag=2, lr=3e-3, **settings)
+    result = learn("Recall", steps=10_000, lag=2, lr=3e-3, **settings)
     evaluation = command("evaluate", result.run_dir, "--episodes", 200, "--json").json
     assert low <= evaluation["return_mean"] <= high
 
 
 @pytest.mark.parametrize(("declares", "returns"), [("float32", "float64"), ("float64", "float32")])
 def test_an_environment_may_return_another_float_than_it_declares(declares, returns):
-    result = train("Mistyped", steps=640, env_kwargs={"declares": declares, "returns": returns})
+    result = learn("Mistyped", steps=640, env_kwargs={"declares": declares, "returns": returns})
     action = dist_pg.load(result.run_dir).act(np.zeros((2, 2)))
     assert (action.dtype, action.shape) == (declares, (1,))
 
 
 @pytest.mark.parametrize("name", ["Pendulum-v1", "FrozenLake-v1", "Ant-v5"])
 def test_the_loaded_policy_acts_in_the_space_and_samples_only_if_asked(name):
-    policy, env = dist_pg.load(train(name, steps=128).run_dir), gymnasium.make(name)
+    policy, env = dist_pg.load(learn(name, steps=128).run_dir), gymnasium.make(name)
     observation, _ = env.reset(seed=0)
     sampled = [policy.act(observation, deterministic=False) for _ in range(30)]
     chosen = [policy.act(observation) for _ in range(3)]
@@ -90,7 +90,7 @@ def test_a_nan_in_every_episode_ends_the_run_with_its_worker_step_and_field(fiel
     with pytest.raises(
         dist_pg.TrainingError, match=f"Worker 0, step 10[01]: .*'s {field} is .* too often"
     ) as raised:
-        train("Poisoned", env_kwargs={"field": field})
+        learn("Poisoned", env_kwargs={"field": field})
     result = raised.value.result
     assert (result.status, result.env_steps) == ("FAILED", 384)
     assert all(tensor.isfinite().all() for tensor in tensors(result.run_dir).values())
@@ -103,7 +103,7 @@ def test_a_stopped_run_resumes_with_its_schedule_and_its_adam_state():
 
     with pytest.raises(KeyboardInterrupt):
         settings = {"sampling.fresh_steps": 100, "callbacks": [interrupt_at_600]}
-        train("Noise", steps=1000, lr=1e-3, out="run", **settings)
+        learn("Noise", steps=1000, lr=1e-3, out="run", **settings)
     assert json.loads(Path("run/run.json").read_text())["status"] == "KILLED"
     saved = tensors("run")
     assert saved["main/optimizer.actor.count"] > 0
@@ -119,9 +119,9 @@ def test_a_stopped_run_resumes_with_its_schedule_and_its_adam_state():
 
 @pytest.mark.parametrize("activation", ["tanh", "elu"])
 def test_a_gaussian_policy_balances_the_inverted_pendulum(activation):
-    settings = {"sampling.fresh_steps": 512, "learner.minibatch": 128, "learner.passes": 8}
-    settings |= {"learner.critic_passes": 8, "policy.activation": activation}
-    result = train("InvertedPendulum-v5", steps=100_000, lag=2, stop_at_return=200, **settings)
+    settings = {"sampling.fresh_steps": 512, "learner.minibatch": 128}
+    settings |= {"policy.activation": activation}
+    result = learn("InvertedPendulum-v5", steps=100_000, lag=2, stop_at_return=200, **settings)
     assert result.return_mean >= 200  # A random policy gets 6.
     assert result.env_steps < 40_000
     assert dist_pg.evaluate(result, episodes=3).return_mean > 200
@@ -129,4 +129,4 @@ def test_a_gaussian_policy_balances_the_inverted_pendulum(activation):
 
 def test_an_environment_registered_in_the_callers_script_needs_no_module():
     gymnasium.register("Mine-v0", entry_point=lambda: gymnasium.make("CartPole-v1").unwrapped)
-    assert train("Mine-v0", steps=64).env_steps == 64
+    assert learn("Mine-v0", steps=64).env_steps == 64
