@@ -1,20 +1,24 @@
 """From an earlier release's settings to today's: what is dropped, and what is left to the run."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
-import torch
 from gymnasium.spaces import Box, Discrete
+from safetensors import safe_open
+from safetensors.torch import load_file
 
 import dist_pg
 from dist_pg.commands.config import config as shown
 from dist_pg.config import Config, restored, yaml_text
 from dist_pg.config.fields import DERIVED
 from dist_pg.config.layers import merge, nested
+from dist_pg.learning.interface import LearnerState
+from dist_pg.migration import stored_checkpoint
 from dist_pg.migration.stored_settings import upgraded
 from dist_pg.spaces import Outline, Spaces
-from tests.support import SAMPLES, learn, newest
+from tests.support import SAMPLES, learn, newest, parts
 
 ROBOT = Outline(Spaces(Box(-1, 1, (105,)), Box(-1, 1, (8,))))
 # What each release stored for Ant-v5 with no setting given, where that differs from its sample.
@@ -137,10 +141,29 @@ def test_what_release_1_guessed_of_the_spaces_outlasts_a_resume():
     for stored in (newest(sample), resumed):
         guesses = stored.spaces.guesses
         assert (guesses.images, guesses.widest_action_range) == (["observation.camera"], 1e6)
-    before, after = (
-        run.state.part("networks.actor.normalizer") for run in (newest(sample), resumed)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_an_image_that_its_bounds_scaled_is_scaled_much_the_same_after_an_update(dtype):
+    [file] = SAMPLES.glob("release-1/image/checkpoints/*")
+    with safe_open(file, "pt") as opened:
+        camera = f'"{dtype}", "shape": [1, 16, 16]'
+        header = json.loads(
+            opened.metadata()["state"].replace('"uint8", "shape": [16, 16]', camera)
+        )
+    header, tensors, _ = stored_checkpoint.upgraded(header, load_file(file))
+    config, state = restored(header["config"]), LearnerState(1408, 22, tensors)
+    policy = {"hidden": config.policy.hidden, "images": config.policy.images}
+    learner, sampler = parts(
+        "AnySpaces",
+        env_kwargs=config.env_kwargs,
+        policy=policy | {"shared_encoder": False, "widest_action_range": 1e6},
     )
-    torch.testing.assert_close(after["scale"], before["scale"], rtol=0.1, atol=0)
+    learner.start_from(state)
+    learner.update(sampler.sample(learner.snapshot(), 16).batches)
+    moments = learner.state().part("networks.actor.normalizer")
+    # The pixels' own mean is 127, and their spread 74.
+    assert moments["shift"][:256].max() < 10 and moments["scale"][:256].min() > 240
 
 
 @pytest.mark.slow
