@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 TARGET ?= HalfCheetah-v5
 
-.PHONY: install train test test-slow test-gpu lint
+.PHONY: install train test test-slow test-gpu lint docs
 
 install: .venv/.installed
 
@@ -27,6 +27,10 @@ test-gpu:
 	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no GPU.")'
 	$(PYTHON) -m pytest tests/learning/test_gpu.py
 	PYTHONPATH=.:$$PYTHONPATH $(PYTHON) benchmarks/learner.py --device cuda
+
+docs: install
+	{ sed '/^| Setting | Default/,$$d' docs/settings.md; $(BIN)/python -m dist_pg.config.reference; } >docs/settings.new
+	mv docs/settings.new docs/settings.md
 
 lint: install
 	$(BIN)/ruff check .

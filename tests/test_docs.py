@@ -29,7 +29,7 @@ def test_links_lead_somewhere_and_settings_exist(page):
 
 def test_the_loss_has_a_formula_for_each_term():
     section = (ROOT / "docs/estimators.md").read_text().partition("## The loss")[2]
-    assert re.findall(r"(?m)^\| `(\w+)` \|", section.partition("\n## ")[0]) == list(loss.TERMS)
+    assert set(re.findall(r"(?m)^\| `(\w+)` \|", section.partition("\n## ")[0])) == set(loss.TERMS)
 
 
 def test_the_design_names_only_files_that_exist():

@@ -1,6 +1,6 @@
 """The settings as text: the rows of `--help` and of the docs' table, and config files.
 
-`python -m dist_pg.config.reference` prints the table that ends docs/settings.md.
+As a script it prints the table that ends docs/settings.md, for `make docs`.
 """
 
 import json

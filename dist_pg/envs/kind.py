@@ -35,7 +35,17 @@ def one_by_one(why: str = "") -> Backend:
 
 class Kind(ABC):
     """The least that a kind needs is a `name`, one of the three methods that recognize it, and
-    `one`. Training, evaluation, videos and datasets then work; `backend` can make them faster."""
+    `one`. Training, evaluation and datasets then work; `backend` can make them faster.
+
+    class TickerKind(Kind):
+        name = "ticker"
+
+        def is_instance(self, made):
+            return hasattr(made, "tick")
+
+        def one(self, recipe, index, **more):
+            return AsGymnasium(recipe.call(index))  # a `gymnasium.Env` of your own around it
+    """
 
     name: ClassVar[str]
     # `one` has applied the user's wrappers itself, through `recipe.build`.
@@ -60,9 +70,12 @@ class Kind(ABC):
 
     @abstractmethod
     def one(self, recipe: Recipe, index: int, **more: Any) -> gymnasium.Env:
-        """One environment with Gymnasium's interface, around `recipe.call(index, **more)`.
+        """One environment with Gymnasium's interface, around `recipe.call(index)`.
 
-        For a video, `more` has `render_mode`.
+        Its seed arrives with the first `reset`; a simulator that takes one only as it is built has
+        to be built again there. `run.set_env` sets attributes of this object, so pass on those that
+        are the simulator's. Videos need `render`, and "rgb_array" in `metadata["render_modes"]`;
+        for one, `more` has `render_mode`.
         """
 
     def traits(self, env: gymnasium.Env) -> Traits:

@@ -44,34 +44,23 @@ def critic_error(critic: Critic, scored: Scored) -> Tensor:
     return ((scored.value_target - scored.value) / critic.normalizer.scale).square().mean()
 
 
-class Probe:
-    """Made before an update, it measures afterwards how far the policy has moved.
-
-    It looks at evenly spaced steps of the replay. A policy with memory needs them all.
-    """
-
-    def __init__(self, update: Update) -> None:
-        actor, scored = update.replay.networks.actor, update.scored
-        stride = 1 if actor.memory_width else math.ceil(scored.batch.steps / _PROBE_ROWS)
-        # An even stride would meet the same few places of every fragment.
-        rows = slice(None, None, stride if stride % 2 else stride + 1)
-        self._batch = replace(update.replay, rows=rows)
-        before = actor.distribution.natural_form(scored.output[rows])
-        self._before = tuple(part.clone() for part in before)
-
-    def measure(self) -> dict[str, Tensor]:
-        batch, actor = self._batch, self._batch.networks.actor
-        output = actor.output_for(batch["inputs"].contiguous(), batch.sequences)
-        after = actor.distribution.natural_form(output)
-        log_q = actor.distribution.log_prob(output, batch["action"]) - batch["reference"]
-        held = log_q.clamp(batch["lowest"], batch["highest"])
-        is_clipped = (held != log_q) & (batch["advantage"] != 0)
-        return {
-            "policy/kl": actor.distribution.kl(self._before, after).mean(),
-            "policy/clip_fraction": is_clipped.float().mean(),
-            # Less 1, since the mean of `C` over only some steps is noise that would hide the rest.
-            "loss/actor": -(batch["coefficient"] * held.expm1()).mean(),
-        }
+def of_update(update: Update) -> dict[str, Tensor]:
+    """How far the policy has moved, at evenly spaced steps. A policy with memory needs them all."""
+    actor = update.replay.networks.actor
+    stride = 1 if actor.memory_width else math.ceil(update.scored.batch.steps / _PROBE_ROWS)
+    # An even stride would meet the same few places of every fragment.
+    batch = replace(update.replay, rows=slice(None, None, stride if stride % 2 else stride + 1))
+    output = actor.output_for(batch["inputs"].contiguous(), batch.sequences)
+    batch = replace(batch, given_output=output)
+    log_q = batch.policy.log_prob(batch["action"]) - batch["reference"]
+    held = log_q.clamp(batch["lowest"], batch["highest"])
+    is_clipped = (held != log_q) & (batch["advantage"] != 0)
+    return {
+        "policy/kl": batch.kl_from_start().mean(),
+        "policy/clip_fraction": is_clipped.float().mean(),
+        # Less 1, since the mean of `C` over only some steps is noise that would hide the rest.
+        "loss/actor": -(batch["coefficient"] * held.expm1()).mean(),
+    }
 
 
 def read(measured: dict[str, Tensor], lags: np.ndarray) -> dict[str, float]:

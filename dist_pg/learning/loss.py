@@ -2,7 +2,8 @@
 
 The actor's loss is the sum of the terms below that are on, under every update rule. To add a term,
 write one more function with `@term`; ordinary autograd differentiates it. It gets a `Minibatch`,
-returns one number, and is logged as `loss/NAME`.
+returns one number, and is logged as `loss/NAME`. The rules `adam`, `natural` and `trpo` have no
+epochs: they differentiate and log each term once, at the start of the update.
 """
 
 import math

@@ -20,6 +20,10 @@ class ActionDistribution:
         self.has_box, self.has_choices = bool(actor.continuous), actor.has_choices
 
     @property
+    def natural_form(self) -> tuple[Tensor, ...]:
+        return self._distribution.natural_form(self._output)
+
+    @property
     def mean(self) -> Tensor:
         """`[N, Box entries]`. A bounded action's range lies over [-1, 1]."""
         return self._gaussian()[0]
@@ -39,7 +43,7 @@ class ActionDistribution:
         """`[N, choices, values]`: the log-probability of each value of each discrete choice."""
         if not self.has_choices:
             raise InputError("This action space has no discrete choices, so there are no logits.")
-        return self._distribution.natural_form(self._output)[-1]
+        return self.natural_form[-1]
 
     def log_prob(self, action: Tensor) -> Tensor:
         return self._distribution.log_prob(self._output, action)
@@ -50,7 +54,7 @@ class ActionDistribution:
     def _gaussian(self) -> tuple[Tensor, ...]:
         if not self.has_box:
             raise InputError("This action space has no Box, so there is no mean and no std.")
-        return self._distribution.natural_form(self._output)[:2]
+        return self.natural_form[:2]
 
 
 @dataclass(frozen=True)
@@ -65,13 +69,18 @@ class Minibatch:
     entropy_weight: float | Tensor  # a tensor in a CUDA graph
     extra_loss: "Callable[[Minibatch], Tensor] | None"
     columns: Mapping[str, Tensor]  # of the whole replay
+    start_policy: tuple[Tensor, ...]  # likewise, as in `Scored`
     sequences: Sequences | None  # how the N rows divide into segments, for a policy with memory
     rows: Tensor | slice
     given_output: Tensor | None = None  # the actor's, where the caller has computed it already
 
     def __getitem__(self, name: str) -> Tensor:
-        column, rows = self.columns[name], self.rows
-        return column[rows] if isinstance(rows, slice) else column.index_select(0, rows)
+        return self._rows_of(self.columns[name])
+
+    def kl_from_start(self) -> Tensor:
+        """`[N]`: the exact KL from the policy at the start of the update to today's."""
+        start = tuple(map(self._rows_of, self.start_policy))
+        return self.networks.actor.distribution.kl(start, self.policy.natural_form)
 
     @cached_property
     def policy(self) -> ActionDistribution:
@@ -90,6 +99,10 @@ class Minibatch:
     def encoded(self) -> Tensor:
         """What the actor's MLP reads."""
         return self.networks.actor.encode(self._features)
+
+    def _rows_of(self, column: Tensor) -> Tensor:
+        rows = self.rows
+        return column[rows] if isinstance(rows, slice) else column.index_select(0, rows)
 
     @cached_property
     def _features(self) -> Tensor:

@@ -99,6 +99,7 @@ class PolicyLearner:
             entropy_weight=loss.entropy_weight(config, schedule),
             extra_loss=self._extra_loss,
             columns=scored.columns() | loss.ratio_limits(scored, config),
+            start_policy=scored.start_policy,
             sequences=Sequences(batch.lengths, batch.memory),
             rows=slice(None),
         )
@@ -174,13 +175,12 @@ class PolicyLearner:
 
     def _train_actor(self, update: Update) -> dict[str, Tensor]:
         config, ranks = update.replay.config, self._shuffler.ranks
-        probe = diagnostics.Probe(update)
         searches = config.learner.search_for_reward and update.lr * config.learner.std_lr_factor
         widened = self._search.wider_log_stds(update.scored.batch) if searches else []
         gradient_norm = RULES[config.update](update)
         for log_std, value in widened:
             log_std.copy_(value)
-        measured = probe.measure() | {"gradient_norm/actor": gradient_norm}
+        measured = diagnostics.of_update(update) | {"gradient_norm/actor": gradient_norm}
         # The fast path never computes its own terms' values, so no run logs those.
         for name in update.term_values.keys() - fast_path.TERMS:
             measured[f"loss/{name}"] = torch.stack(update.term_values[name]).mean()

@@ -24,7 +24,8 @@ class Scored:
     batch: Batch[Tensor]
     inputs: Tensor  # as in `Assessment`
     critic_inputs: Tensor
-    output: Tensor  # the actor network's
+    output: Tensor  # the actor network's, which a trainable std is no part of
+    start_policy: tuple[Tensor, ...]  # the distribution's `natural_form`, with that std
     start_log_prob: Tensor
     log_ratio: Tensor  # to the behavior policy
     value: Tensor
@@ -36,7 +37,7 @@ class Scored:
 
     def columns(self) -> dict[str, Tensor]:
         """These and the batch's own, by name."""
-        own = {name: column for name, column in vars(self).items() if name != "batch"}
+        own = {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
         return self.batch.columns() | own
 
 
@@ -72,6 +73,10 @@ def score(networks: ActorCritic, batch: Batch[Tensor], config: Config) -> Scored
         inputs=inputs,
         critic_inputs=critic_inputs,
         output=output,
+        start_policy=tuple(
+            part.clone().expand(batch.steps, -1) if part.ndim == 1 else part
+            for part in networks.actor.distribution.natural_form(output)
+        ),
         start_log_prob=log_prob,
         log_ratio=log_ratio,
         value=value,

@@ -153,3 +153,10 @@ def test_critic_loss():
 def test_a_term_is_on_only_if_it_has_a_weight(settings, others):
     batch = minibatch(**{"learner.early_entropy_bonus": 0} | settings)
     assert list(loss.actor_terms(batch)) == ["surrogate", *others]
+
+
+@torch.no_grad()
+def test_the_kl_from_the_start_sees_a_change_of_the_std_alone():
+    batch = dataclasses.replace(stale_update("Pendulum-v1").replay, rows=torch.tensor([5, 2]))
+    batch.networks.actor.distribution.log_std += math.log(2)
+    assert batch.kl_from_start().tolist() == pytest.approx([math.log(2) + 1 / 8 - 1 / 2] * 2)

@@ -25,17 +25,15 @@ def step(update: Update) -> Tensor:
 @torch.no_grad()
 def step_with_line_search(update: Update) -> Tensor:
     """Shrink the step until it keeps the KL budget and lowers the loss, or take none."""
-    distribution, weights = update.replay.networks.actor.distribution, update.optimizer.weights
-    gradient = update.gradient()
+    weights, gradient = update.optimizer.weights, update.gradient()
     start, change = weights.clone(), full_step(update, gradient)
-    old = tuple(part.clone() for part in distribution.natural_form(update.scored.output))
     budget = update.replay.config.learner.kl_budget * update.lr_scale
 
     before = _loss(update, update.scored.output)
     for backtracks in range(BACKTRACKS):
         weights.copy_(start + BACKTRACK_FACTOR**backtracks * change)
         output = _output(update)
-        kl = distribution.kl(old, distribution.natural_form(output)).mean()
+        kl = replace(update.replay, given_output=output).kl_from_start().mean()
         if kl <= budget and _loss(update, output) < before:
             break
     else:
