@@ -6,7 +6,8 @@ idle_timeout_minutes: 5
 provider:
   type: aws
   region: us-west-2
-  cache_stopped_nodes: false
+  # `ray down` then stops the head, whose disk has the runs, and `ray up` starts it again.
+  cache_stopped_nodes: true
 auth:
   ssh_user: ubuntu
 
@@ -22,9 +23,11 @@ available_node_types:
     node_config:
       InstanceType: m6i.xlarge
       ImageId: &ubuntu UBUNTU_AMI_ID
-      BlockDeviceMappings: &disk
+      # The group that Ray would make opens SSH to every address. docs/deployment.md makes this one.
+      SecurityGroupIds: &group [SECURITY_GROUP_ID]
+      BlockDeviceMappings:
         - DeviceName: /dev/sda1
-          Ebs: {VolumeSize: 100}
+          Ebs: {VolumeSize: 100, DeleteOnTermination: false}
   learner:
     min_workers: 1
     max_workers: 1
@@ -33,7 +36,10 @@ available_node_types:
     node_config:
       InstanceType: g6.xlarge
       ImageId: GPU_AMI_ID
-      BlockDeviceMappings: *disk
+      SecurityGroupIds: *group
+      BlockDeviceMappings: &disk
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 100}
   rollout:
     min_workers: 0
     max_workers: 16
@@ -42,6 +48,7 @@ available_node_types:
     node_config:
       InstanceType: c6i.4xlarge
       ImageId: *ubuntu
+      SecurityGroupIds: *group
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: *disk
 

@@ -8,6 +8,8 @@ provider:
   region: us-central1
   availability_zone: us-central1-a
   project_id: YOUR_PROJECT
+  # `ray down` then stops the head, whose disk has the runs, and `ray up` starts it again.
+  cache_stopped_nodes: true
 auth:
   ssh_user: ubuntu
 
@@ -18,11 +20,15 @@ available_node_types:
     labels: {ray.io/market-type: on-demand}
     node_config:
       machineType: n2-standard-4
-      disks: &ubuntu
+      # The default network opens SSH to every address. docs/deployment.md makes this one.
+      networkInterfaces: &network
+        - subnetwork: regions/us-central1/subnetworks/dist-pg
+          accessConfigs: [{name: External NAT, type: ONE_TO_ONE_NAT}]
+      disks:
         - boot: true
-          autoDelete: true
+          autoDelete: false
           type: PERSISTENT
-          initializeParams:
+          initializeParams: &ubuntu
             diskSizeGb: 100
             sourceImage: projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-amd64
   learner:
@@ -32,6 +38,7 @@ available_node_types:
     labels: {ray.io/market-type: on-demand}
     node_config:
       machineType: g2-standard-4
+      networkInterfaces: *network
       scheduling: {onHostMaintenance: TERMINATE}
       disks:
         - boot: true
@@ -47,8 +54,9 @@ available_node_types:
     labels: {ray.io/market-type: spot}
     node_config:
       machineType: n2-highcpu-16
+      networkInterfaces: *network
       scheduling: {provisioningModel: SPOT, instanceTerminationAction: DELETE}
-      disks: *ubuntu
+      disks: [{boot: true, autoDelete: true, type: PERSISTENT, initializeParams: *ubuntu}]
 
 # Run `ray up` from the repository's root, after `ray get-auth-token --generate`.
 file_mounts:

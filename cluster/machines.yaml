@@ -25,6 +25,10 @@ initialization_commands: []
 setup_commands: [bash ~/dist_pg/cluster/node.sh install]
 head_setup_commands: []
 worker_setup_commands: []
-# Ray's newer autoscaler would count the head as one of the workers, and leave a host out.
-head_start_ray_commands: [ray stop, RAY_enable_autoscaler_v2=0 bash ~/dist_pg/cluster/node.sh head]
-worker_start_ray_commands: [ray stop, bash ~/dist_pg/cluster/node.sh worker]
+head_start_ray_commands:
+  - ray stop
+  # It needs sudo and nftables.
+  - &firewall bash ~/dist_pg/cluster/firewall.sh HEAD_HOST GPU_HOST CPU_HOST_1 CPU_HOST_2
+  # Ray's newer autoscaler would count the head as one of the workers, and leave a host out.
+  - RAY_enable_autoscaler_v2=0 bash ~/dist_pg/cluster/node.sh head
+worker_start_ray_commands: [ray stop, *firewall, bash ~/dist_pg/cluster/node.sh worker]

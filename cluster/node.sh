@@ -9,13 +9,24 @@ export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=
 export MLFLOW_DISABLE_TELEMETRY=true MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false
 ulimit -n "$(ulimit -Hn)"
 
+# In the range that firewall.sh closes.
+export AUTOSCALER_METRIC_PORT=26000 DASHBOARD_METRIC_PORT=26001
+ports=(--node-manager-port=26002 --object-manager-port=26003 --runtime-env-agent-port=26004
+  --dashboard-agent-grpc-port=26005 --dashboard-agent-listen-port=26006 --metrics-export-port=26007
+  --min-worker-port=26010 --max-worker-port=26999)
+
 start_mlflow() {
   export MLFLOW_TRACKING_URI=http://localhost:5000
-  mkdir -p ~/mlflow
+  install -d -m 700 ~/mlflow
+  bash "$project/deploy/secrets.sh" ~/mlflow/secrets.env
+  set -a
+  . <(grep ^MLFLOW_ ~/mlflow/secrets.env)
+  set +a
   # The lock keeps a second `ray up` from starting a second server.
-  setsid --fork flock --nonblock ~/mlflow/lock mlflow server --host=127.0.0.1 --port=5000 \
-    --backend-store-uri="sqlite:///$HOME/mlflow/mlflow.db" \
+  setsid --fork flock --nonblock ~/mlflow/lock bash "$project/deploy/mlflow.sh" \
+    "sqlite:///$HOME/mlflow/mlflow.db" --host=127.0.0.1 --port=5000 \
     --artifacts-destination="$HOME/mlflow/artifacts" >>~/mlflow/server.log 2>&1 </dev/null
+  unset MLFLOW_FLASK_SERVER_SECRET_KEY
 }
 
 case ${1:-} in
@@ -23,7 +34,7 @@ case ${1:-} in
     python3 -c 'import ensurepip' 2>/dev/null ||
       { sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=600 install -y python3-venv; }
     python3 -m venv "$venv"
-    pip install --quiet --constraint "$project/constraints.txt" "${project}[data]"
+    pip install --quiet --constraint "$project/constraints.txt" "${project}[data,server]"
     # The launcher calls `ray` in a login shell of its own.
     line="export PATH=$venv/bin:\$PATH"
     grep -qsxF "$line" ~/.bashrc || echo "$line" >>~/.bashrc
@@ -35,10 +46,11 @@ case ${1:-} in
     set +a
     [ -n "${MLFLOW_TRACKING_URI:-}" ] || start_mlflow
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats \
+      --ray-client-server-port=26008 "${ports[@]}" \
       --autoscaling-config="$HOME/ray_bootstrap_config.yaml"
     ;;
   worker)
-    ray start --address="$RAY_HEAD_IP:6379"
+    ray start --address="$RAY_HEAD_IP:6379" "${ports[@]}"
     ;;
   *)
     echo "usage: node.sh install | head | worker" >&2

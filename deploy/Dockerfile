@@ -22,6 +22,7 @@ RUN case "$FLAVOR" in \
 COPY LICENSE README.md pyproject.toml ./
 COPY dist_pg dist_pg
 RUN pip install --no-cache-dir -c constraints.txt '.[data,server]'
+COPY deploy/mlflow.sh deploy/
 
 # The empty file keeps a head from asking cloud metadata addresses where it is.
 RUN useradd --create-home --uid 1000 trainer \

@@ -1,5 +1,5 @@
 # A Ray head, workers that scale, and MLflow on PostgreSQL. See docs/deployment.md.
-#   export RAY_AUTH_TOKEN=$(openssl rand -hex 32) POSTGRES_PASSWORD=$(openssl rand -hex 32)
+#   deploy/secrets.sh
 #   docker compose -f deploy/compose.yaml up --build --detach --scale worker=4
 name: dist-pg
 
@@ -12,10 +12,13 @@ x-image: &image
 x-ray: &ray
   <<: *image
   shm_size: 2gb
-  environment:
+  environment: &token
     RAY_AUTH_MODE: token
-    RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?set RAY_AUTH_TOKEN to a random secret}
-    MLFLOW_TRACKING_URI: http://mlflow:5000
+    RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?run deploy/secrets.sh}
+
+x-login: &login
+  MLFLOW_TRACKING_USERNAME: ${MLFLOW_TRACKING_USERNAME:?run deploy/secrets.sh}
+  MLFLOW_TRACKING_PASSWORD: ${MLFLOW_TRACKING_PASSWORD:?run deploy/secrets.sh}
 
 services:
   head:
@@ -25,6 +28,10 @@ services:
       sh -c 'exec ray start --block --head --port=6379 --num-cpus=0
       --node-ip-address=$$(hostname -i) --dashboard-host=0.0.0.0
       --object-store-memory=1000000000 --disable-usage-stats'
+    # Only the head talks to MLflow. Jobs inherit these, and the dashboard does not show them.
+    environment:
+      <<: [*token, *login]
+      MLFLOW_TRACKING_URI: http://mlflow:5000
     ports:
       - 127.0.0.1:8265:8265
     depends_on:
@@ -47,12 +54,13 @@ services:
         FLAVOR: ${FLAVOR:-cpu}
     # Any Host header that is not listed, port included, gets 403.
     command: >-
-      mlflow server --host=0.0.0.0 --port=5000 --workers=1
-      --backend-store-uri=postgresql+psycopg2://mlflow@postgres/mlflow
-      --artifacts-destination=artifacts
+      bash /opt/dist_pg/deploy/mlflow.sh postgresql+psycopg2://mlflow@postgres/mlflow
+      --host=0.0.0.0 --port=5000 --workers=1 --artifacts-destination=artifacts
       --allowed-hosts=mlflow:5000,localhost:5000,127.0.0.1:5000
     environment:
-      PGPASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD to a random secret}
+      <<: *login
+      MLFLOW_FLASK_SERVER_SECRET_KEY: ${MLFLOW_FLASK_SERVER_SECRET_KEY:?run deploy/secrets.sh}
+      PGPASSWORD: ${POSTGRES_PASSWORD:?run deploy/secrets.sh}
     ports:
       - 127.0.0.1:5000:5000
     volumes:
@@ -69,7 +77,7 @@ services:
     restart: unless-stopped
     environment:
       POSTGRES_USER: mlflow
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD to a random secret}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?run deploy/secrets.sh}
     volumes:
       - database:/var/lib/postgresql/data
     healthcheck:

@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import sys
+import tempfile
 from types import SimpleNamespace
 
 import pytest
@@ -30,6 +31,8 @@ for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
 os.environ.update(store.ENVIRONMENT)
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # A test's own cluster stays on loopback.
+# What the tests trust must not count for the developer.
+os.environ["XDG_STATE_HOME"] = (_state := tempfile.TemporaryDirectory()).name
 os.environ["PYTHONPATH"] = str(ROOT)  # so that workers and commands find tests.toys
 
 

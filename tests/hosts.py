@@ -3,11 +3,13 @@
 They meet on a bridge in a namespace of its own, and have no route to anywhere else.
 """
 
+import base64
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,6 +33,11 @@ def image_variables():
     """What deploy/Dockerfile sets."""
     block = (ROOT / "deploy/Dockerfile").read_text().partition("\nENV ")[2].partition("\nCMD")[0]
     return dict(re.findall(r"(\w+)=(\S+)", block))
+
+
+def basic_login(variables):
+    pair = "{MLFLOW_TRACKING_USERNAME}:{MLFLOW_TRACKING_PASSWORD}".format(**variables)
+    return f"Basic {base64.b64encode(pair.encode()).decode()}"
 
 
 class Host:
@@ -63,6 +70,16 @@ class Host:
 
     def shell(self, script):
         return self.run("bash", "-ec", script).stdout
+
+    def get(self, url, authorization=""):
+        """The page, or "" after a pause if it is refused."""
+        script = (
+            "import sys, urllib.request as r; headers = {'Authorization': sys.argv[2]}; "
+            "print(r.urlopen(r.Request(sys.argv[1], headers=headers)).read().decode())"
+        )
+        done = self.run("python", "-S", "-c", script, url, authorization, check=False)
+        time.sleep(done.returncode and 1)
+        return done.stdout
 
     def write(self, path, text):
         self.run("tee", path, input=text)

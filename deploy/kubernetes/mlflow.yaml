@@ -1,5 +1,5 @@
 # MLflow on PostgreSQL, reachable only from the Ray pods and through `kubectl port-forward`. First:
-#   kubectl create secret generic dist-pg-postgres --from-literal=password=$(openssl rand -hex 32)
+#   deploy/secrets.sh && kubectl create secret generic dist-pg-secrets --from-env-file=deploy/.env
 apiVersion: v1
 kind: Service
 metadata:
@@ -42,18 +42,27 @@ spec:
         - name: mlflow
           image: dist-pg:cpu
           command:
-            - mlflow
-            - server
+            - bash
+            - /opt/dist_pg/deploy/mlflow.sh
+            - postgresql+psycopg2://mlflow@127.0.0.1/mlflow
             - --host=0.0.0.0
             - --port=5000
             - --workers=2
-            - --backend-store-uri=postgresql+psycopg2://mlflow@127.0.0.1/mlflow
             - --artifacts-destination=artifacts
             - --allowed-hosts=mlflow:5000,localhost:5000,127.0.0.1:5000
           env:
             - name: PGPASSWORD
               valueFrom: &password
-                secretKeyRef: {name: dist-pg-postgres, key: password}
+                secretKeyRef: {name: dist-pg-secrets, key: POSTGRES_PASSWORD}
+            - name: MLFLOW_TRACKING_USERNAME
+              valueFrom:
+                secretKeyRef: {name: dist-pg-secrets, key: MLFLOW_TRACKING_USERNAME}
+            - name: MLFLOW_TRACKING_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: dist-pg-secrets, key: MLFLOW_TRACKING_PASSWORD}
+            - name: MLFLOW_FLASK_SERVER_SECRET_KEY
+              valueFrom:
+                secretKeyRef: {name: dist-pg-secrets, key: MLFLOW_FLASK_SERVER_SECRET_KEY}
           readinessProbe:
             httpGet: {path: /health, port: 5000}
           resources:

@@ -16,9 +16,15 @@ spec:
         containers:
           - name: ray-head
             image: dist-pg:cpu
-            # Only the head talks to MLflow. Its credentials, if it needs any, go into this Secret.
+            # Only the head talks to MLflow. dist-pg-mlflow is for an artifact store's credentials.
             env:
               - {name: MLFLOW_TRACKING_URI, value: "http://mlflow:5000"}
+              - name: MLFLOW_TRACKING_USERNAME
+                valueFrom:
+                  secretKeyRef: {name: dist-pg-secrets, key: MLFLOW_TRACKING_USERNAME}
+              - name: MLFLOW_TRACKING_PASSWORD
+                valueFrom:
+                  secretKeyRef: {name: dist-pg-secrets, key: MLFLOW_TRACKING_PASSWORD}
             envFrom:
               - secretRef: {name: dist-pg-mlflow, optional: true}
             resources:

@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from dist_pg.cli import experiments, live_runs, options, recorded_data, trained_policy, training
+from dist_pg.distributed import job_secrets
 from dist_pg.errors import InputError, TrainingError, is_from_user_code
-from dist_pg.process import interrupts
+from dist_pg.process import interrupts, secret_values
 from dist_pg.version import __version__
 
 app = typer.Typer(
@@ -76,10 +77,18 @@ def run() -> None:
     # With the default of 700, a fifth of importing torch and MLflow is spent collecting nothing.
     gc.set_threshold(50_000)
     try:
+        job_secrets.receive()
         with interrupts.raising():
             app(prog_name="dist-pg")
     except (InputError, TrainingError, OSError) as error:
         if is_from_user_code(error):
-            traceback.print_exception(error)
-        print(f"error: {error}", file=sys.stderr)
+            _print_error("".join(traceback.format_exception(error)))
+        _print_error(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except Exception:
+        _print_error(traceback.format_exc())
+        sys.exit(1)
+
+
+def _print_error(text: str) -> None:
+    print(secret_values.hidden(text).rstrip(), file=sys.stderr)

@@ -24,6 +24,7 @@ def sweep(
     samples: Annotated[int, typer.Option(min=1, metavar="N", help="Draws per combination.")] = 8,
     out: options.Out = None,
     tracking_uri: options.TrackingUri = None,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Train over seeds and a search space on Ray Tune. `resume` takes the sweep's folder."""

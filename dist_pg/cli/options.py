@@ -48,6 +48,21 @@ Seed = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
+def _grant_trust(context: typer.Context, is_granted: bool) -> None:
+    if is_granted:
+        from dist_pg.planning import trust
+
+        context.with_resource(trust.granted(True))
+
+
+Trust = Annotated[
+    bool,
+    typer.Option(
+        "--trust", callback=_grant_trust, help="Run whatever code someone else's file names."
+    ),
+]
+
+
 class ListsSettings(TyperCommand):
     """A command whose help ends with every setting. Other help need not wait for the import."""
 

@@ -19,6 +19,7 @@ def collect(
         str | None, typer.Option(metavar="DIR", help="By default in runs/datasets/.")
     ] = None,
     tracking_uri: options.TrackingUri = None,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Record a run's episodes, with their log-probabilities, as a Minari dataset."""
@@ -40,6 +41,7 @@ def imitate(
     epochs: Annotated[int, typer.Option(min=1, metavar="N", help="Passes over the data.")] = 100,
     out: options.Out = None,
     tracking_uri: options.TrackingUri = None,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Clone a dataset's policy by maximum likelihood, into a new run."""
@@ -59,6 +61,7 @@ def ope(
     gamma: Annotated[float, typer.Option(min=0, max=1, metavar="X", help="The discount.")] = 1.0,
     seed: options.Seed = 0,
     tracking_uri: options.TrackingUri = None,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Estimate a run's return from a dataset, with no simulator."""

@@ -14,6 +14,7 @@ def evaluate(
     best: options.Best = False,
     assignments: options.EnvKwargs = None,
     tracking_uri: options.TrackingUri = None,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Measure a run's return, with deterministic actions."""
@@ -41,6 +42,7 @@ def record(
     best: options.Best = False,
     assignments: options.EnvKwargs = None,
     tracking_uri: options.TrackingUri = None,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Film one episode, and add the video to the run in MLflow."""
@@ -66,6 +68,7 @@ def export(
     out: options.OutFile = None,
     best: options.Best = False,
     tracking_uri: options.TrackingUri = None,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Write the policy as ONNX, with its normalizer and action scaling inside."""

@@ -13,6 +13,7 @@ def train(
     settings: dict[str, Any],
     out: options.Out = None,
     tracking_uri: options.TrackingUri = None,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Train a policy. Ctrl-C saves and exits."""
@@ -29,6 +30,7 @@ def config(
     settings: dict[str, Any],
     out: options.Out = None,  # unused, but any `train` command line can be tried here
     tracking_uri: options.TrackingUri = None,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Print the settings that train would use, as a config file."""
@@ -51,6 +53,7 @@ def submit(
     out: options.Out = None,
     tracking_uri: options.TrackingUri = None,
     no_wait: options.NoWait = False,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Train as a job on a Ray cluster, and follow its log."""
@@ -71,6 +74,7 @@ def resume(
     address: options.Address = None,
     tracking_uri: options.TrackingUri = None,
     no_wait: options.NoWait = False,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Go on from the newest checkpoint, here or as a job. --steps is the new total."""

@@ -2,13 +2,14 @@
 
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dist_pg.config import Config
 from dist_pg.envs.task import Task
+from dist_pg.planning import targets, trust
 from dist_pg.storage.run_folder import RunFolder
 from dist_pg.tracking import lookup
 from dist_pg.tracking.mlflow_run import MlflowRun
@@ -18,6 +19,21 @@ if TYPE_CHECKING:
     from dist_pg.storage.checkpoints import Checkpoint
 
 log = logging.getLogger(__name__)
+
+
+def require_trusted(
+    folder: RunFolder, checkpoint: "Checkpoint", settings: Mapping[str, Any]
+) -> list[str]:
+    """For what the user's own `settings` leave of the run's. Returns the folders of its modules."""
+    from dist_pg.storage import plain_data
+
+    config = targets.again_without_task(checkpoint.config, settings)
+    in_force = {deed.with_any_arguments for deed in trust.of_training(config)}
+    deeds = [x for x in trust.of_training(checkpoint.config) if x.with_any_arguments in in_force]
+    data = checkpoint.callback_data
+    for policy in plain_data.policies_in([data.state, *data.env_attributes.values()]):
+        deeds += trust.of_network(policy)
+    return trust.require(deeds, folder.path, folder.module_folders())
 
 
 def continue_run(

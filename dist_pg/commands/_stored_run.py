@@ -7,6 +7,7 @@ from typing import Any
 
 from dist_pg.config import Config
 from dist_pg.envs.task import Task
+from dist_pg.planning import trust
 from dist_pg.planning.targets import find_task
 from dist_pg.process import user_code
 from dist_pg.storage import checkpoints, locations
@@ -25,15 +26,17 @@ def open_run(
         # A resume may have named that code anew since.
         checkpoint = dataclasses.replace(checkpoint, config=checkpoints.read_newest(folder).config)
     if network := checkpoint.config.policy.network:
-        with user_code.importing_from([*folder.module_folders(), "."]):
+        deeds = trust.of_network(checkpoint.config.policy.model_dump())
+        folders = trust.require(deeds, folder.path, folder.module_folders())
+        with user_code.importing_from([*folders, "."]):
             user_code.load(network)
     return folder, checkpoint
 
 
 def task_of(checkpoint: Checkpoint, folder: RunFolder, config: Config | None = None) -> Task:
     """The run's environment as it is today, which must still have the spaces it had."""
-    config = config or checkpoint.config
-    task = find_task(config, folder.module_folders())
+    config, deeds = config or checkpoint.config, trust.of_environment(checkpoint.config)
+    task = find_task(config, trust.require(deeds, folder.path, folder.module_folders()))
     checkpoint.spaces.require_same(task.spaces, ours="the run", theirs=config.env)
     return task
 

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
+from dist_pg.config import validate
 from dist_pg.config.layers import merge
 from dist_pg.errors import InputError, TrainingError
 from dist_pg.experience.batch import MAIN_POLICY
@@ -12,7 +13,7 @@ from dist_pg.learning.cloning import clone
 from dist_pg.learning.cuda import batch_on
 from dist_pg.learning.devices import choose_device
 from dist_pg.learning.learner import Learner
-from dist_pg.planning import targets
+from dist_pg.planning import asking, targets, trust
 from dist_pg.policies.networks import ActorCritic
 from dist_pg.progress import display
 from dist_pg.progress.meter import Totals
@@ -47,7 +48,8 @@ def imitate(
 ) -> Clone:
     """The clone is a run at step 0, which `resume` and `init_from` can train on."""
     dataset, uri = datasets.read(name), store.choose_uri(tracking_uri)
-    if not (env := target or dataset.env):
+    # A target that ends like a config file would be read as one.
+    if not (env := target or dataset.env) or (not target and asking.config_file(env)):
         raise InputError(f"The dataset {name} does not name its environment; give --env.")
     if dataset.foreign_wrappers and not target and "wrappers" not in given:
         raise InputError(
@@ -55,6 +57,11 @@ def imitate(
             "dist_pg does not run on a file's word. Give its wrappers with --set wrappers=[...]."
         )
     inherited = {} if target else dataset.env_settings
+    if not target:
+        named = validate(
+            {"env": env} | inherited | ({"wrappers": []} if "wrappers" in given else {})
+        )
+        trust.require(trust.of_environment(named), datasets.locate(name))
     config, task = targets.resolve(env, merge(inherited, given))
     episodes = dataset.episodes_for(task.spaces, config.env)
     targets.require_learner_functions(config)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from dist_pg.commands._continuing import continue_run, downloaded
+from dist_pg.commands._continuing import continue_run, downloaded, require_trusted
 from dist_pg.errors import InputError
 from dist_pg.planning import targets
+from dist_pg.planning.trust import granted
 from dist_pg.process import caller_state
 from dist_pg.progress import display
 from dist_pg.storage.run_folder import RunFolder
@@ -25,17 +26,19 @@ def resume(
     *,
     steps: int | str | None = None,
     callbacks: "Sequence[Callback | str] | None" = None,
+    trust: bool = False,
     tracking_uri: str | None = None,
     **settings: Any,
 ) -> Result:
     """Go on from a run's newest checkpoint. `run` is a folder, an MLflow run id or a `Result`.
 
     `steps` is the new total, and `callbacks` take the place of the run's own. Any other setting
-    that can safely change is a keyword, as for `train`, which raises the same errors.
+    that can safely change is a keyword, as for `train`, which raises the same errors. `trust`
+    allows whatever code someone else's run names.
     """
     named = {"steps": steps, "callbacks": callbacks}
     settings |= {name: value for name, value in named.items() if value is not None}
-    with caller_state.preserved():
+    with caller_state.preserved(), granted(trust):
         return resume_with(as_text(run), settings, tracking_uri=tracking_uri)
 
 
@@ -55,7 +58,7 @@ def _resume_folder(folder: RunFolder, settings: dict[str, Any], uri: str) -> Res
     with folder.owned():
         _require_latest(folder, uri)
         checkpoint = checkpoints.read_newest(folder)
-        folders = folder.module_folders()
+        folders = require_trusted(folder, checkpoint, settings)
         config, task = targets.resolve_again(checkpoint.config_for, settings, folders)
         checkpoint.spaces.require_same(task.spaces, ours="the run", theirs=config.env)
         done = checkpoint.state.env_steps

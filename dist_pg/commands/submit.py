@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dist_pg.commands._continuing import require_trusted
 from dist_pg.commands._handles import dashboard_from_environment
-from dist_pg.config import ClusterConfig, Config, yaml_text
-from dist_pg.distributed import bundle
+from dist_pg.config import Config, yaml_text
+from dist_pg.distributed import bundle, job_secrets
 from dist_pg.distributed.jobs import Jobs
 from dist_pg.errors import InputError, TrainingError, with_result
-from dist_pg.planning import asking, choosing, targets
-from dist_pg.planning.targets import find_task, own_code_folder, resolve
+from dist_pg.planning import asking, targets, trust
+from dist_pg.planning.targets import find_task, own_code_folder
+from dist_pg.process import secret_values
 from dist_pg.progress import display
 from dist_pg.storage.status_report import LOG_PREFIX, StatusReport
 from dist_pg.tracking import lookup, store
@@ -51,7 +53,7 @@ def submit(
     config = targets.without_task(target, settings)
     outline = None
     if not config.cluster.pip:  # otherwise only the cluster may be able to build the environment
-        outline = resolve(target, settings)[1].outline
+        outline = targets.resolve(target, settings)[1].outline
     if config.init_from and not lookup.is_run_id(config.init_from):
         raise InputError("A cluster cannot see this machine's runs; give init_from as a run id.")
     tracking_flags, variables = _tracking(tracking_uri)
@@ -70,7 +72,9 @@ def submit(
         asked = asking.asked_for(target, settings, outline, quietly=bool(outline))
         copy.write_text(yaml_text.dump(asked), "utf-8")
         arguments = ["train", f"./{shipped}", *tracking_flags, *([f"--out={out}"] if out else [])]
-        job_id = _send(jobs, arguments, files, config.cluster, variables)
+        trust.remember(trust.of_training(config), [str(here), str(config_folder)])
+        arguments += ["--trust"] if trust.is_granted() else []
+        job_id = _send(jobs, arguments, files, config, variables)
     return _watch(jobs, job_id, wait)
 
 
@@ -85,19 +89,21 @@ def resubmit(
     jobs = Jobs(address)
     jobs.require_same_versions()
     folder = lookup.find(run, tracking_uri)
-    config = choosing.for_resume(checkpoints.read_newest(folder).config, settings, None)
+    checkpoint = checkpoints.read_newest(folder)
+    folders = require_trusted(folder, checkpoint, settings)
+    config = targets.again_without_task(checkpoint.config, settings)
     link = folder.read_link()
     if not (link and link.run_id):
         raise InputError(f"{run} is not in MLflow, which is where a cluster would fetch it.")
     root = Path.cwd()
     if not config.cluster.pip:
-        beside = own_code_folder(config, find_task(config, folder.module_folders()))
+        beside = own_code_folder(config, find_task(config, folders))
         root = beside if beside and not beside.is_relative_to(root) else root
     flags = [f"--set={name}={json.dumps(value)}" for name, value in settings.items()]
     with tempfile.TemporaryDirectory() as staged:
         files = bundle.stage(root, _included(config, root), Path(staged))
-        arguments = ["resume", link.run_id, *flags, *tracking_flags]
-        job_id = _send(jobs, arguments, files, config.cluster, variables)
+        arguments = ["resume", link.run_id, *flags, *tracking_flags, "--trust"]  # as checked above
+        job_id = _send(jobs, arguments, files, config, variables)
     return _watch(jobs, job_id, wait)
 
 
@@ -131,12 +137,14 @@ def _send(
     jobs: Jobs,
     arguments: list[str],
     files: dict[str, Any],
-    cluster: ClusterConfig,
+    config: Config,
     variables: dict[str, str],
 ) -> str:
-    job_id = jobs.submit(
-        arguments, files=files, pip=cluster.pip, variables=cluster.env_vars | variables
-    )
+    # One that this machine lacks may be among the cluster's own.
+    secrets = {x: secret_values.read(x) for x in config.secret_variables() if x in os.environ}
+    variables = variables | job_secrets.split(secrets, Path(files["working_dir"]))
+    variables = config.cluster.public_variables | variables
+    job_id = jobs.submit(arguments, files=files, pip=config.cluster.pip, variables=variables)
     log.info("Submitted job %s: %s/#/jobs/%s", job_id, jobs.url, job_id)
     return job_id
 

@@ -15,11 +15,13 @@ from typing import Any
 from dist_pg.commands._new_run import resolve
 from dist_pg.commands.resume import resume_with
 from dist_pg.commands.train import begin
+from dist_pg.config import restored
 from dist_pg.config.layers import merge
 from dist_pg.distributed.embedded import import_ray
 from dist_pg.errors import InputError, TrainingError, with_result
-from dist_pg.planning import targets
+from dist_pg.planning import targets, trust
 from dist_pg.planning.targets import find_task
+from dist_pg.process import secret_values
 from dist_pg.progress import display
 from dist_pg.storage import locations
 from dist_pg.storage.files import moved
@@ -89,6 +91,10 @@ def start(
             ).info.run_id
         for trial in trials:
             trial["run"]["tags"] |= {"mlflow.parentRunId": run_id}
+    for trial in trials:
+        trust.remember(trust.of_training(restored(trial)), task.folders)
+    if store.is_shared(uri):
+        trust.remember([trust.of_server(store.without_password(uri))])
     folder, shown_uri = SweepFolder(path), store.without_password(uri)
     folder.write(
         Plan(
@@ -107,11 +113,14 @@ def resume(folder: SweepFolder, tracking_uri: str | None) -> Sweep:
     plan = folder.read()
     before = Path(plan.run_dir or folder.path)
     stored = store.relocated(plan.tracking_uri, lambda file: moved(file, before, folder.path))
-    return _run(folder, store.choose_uri(tracking_uri or store.with_password(stored)))
+    uri = store.choose_uri(tracking_uri) if tracking_uri else lookup.as_stored(stored, folder.path)
+    return _run(folder, uri)
 
 
 def _run(folder: SweepFolder, uri: str) -> Sweep:
     plan = folder.read()
+    deeds = [x for i in range(len(plan.trials)) for x in trust.of_training(plan.config_of(i)[0])]
+    plan.module_folders = trust.require(deeds, folder.path, plan.module_folders)
     outcomes = {i: done for i in range(len(plan.trials)) if (done := _finished(folder.trial(i)))}
     waiting = [index for index in range(len(plan.trials)) if index not in outcomes]
     log.info("%d of %d runs to do, in %s", len(waiting), len(plan.trials), folder.path)
@@ -155,7 +164,10 @@ def _run_trials(
     from dist_pg.distributed.connection import connect
 
     devices = {plan.trials[index]["device"] for index in indices}
-    trial = functools.partial(_trial, plan, folder, uri, str(Path.cwd()))
+    # A trial's node may lack them.
+    names = [name for index in indices for name in plan.config_of(index)[0].secret_variables()]
+    secrets = {name: secret_values.read(name) for name in names}
+    trial = functools.partial(_trial, plan, folder, uri, str(Path.cwd()), secrets)
     cpus = min(len(indices), os.cpu_count() or 1)
     # Tune needs a current folder, and Ray may replace a job's own once the job has connected.
     here = folder.path if locations.in_job() else Path.cwd()
@@ -171,22 +183,26 @@ def _finished(path: Path) -> dict[str, Any] | None:
     return live.model_dump(include={"status", "return_mean", "run_id"})
 
 
-def _trial(plan: Plan, folder: SweepFolder, uri: str, cwd: str, index: int) -> dict[str, Any]:
+def _trial(
+    plan: Plan, folder: SweepFolder, uri: str, cwd: str, secrets: dict[str, str], index: int
+) -> dict[str, Any]:
     """On a Ray worker. On another node than before, the run's key finds it in MLflow."""
     path = folder.trial(index)
     with suppress(OSError):
         os.chdir(cwd)
+    os.environ.update(secrets)
     try:
         with display.notices():
+            config, notice = plan.config_of(index)
+            trust.remember(trust.of_training(config), plan.module_folders)  # on this node too
             if RunFolder(path).exists:
                 result = resume_with(str(path), {}, tracking_uri=uri)
             else:
-                config, notice = plan.config_of(index)
                 if notice:
                     log.warning("%s", notice)
                 task = find_task(config, plan.module_folders)
                 result = begin(config, {}, task, path, uri)
     except Exception as error:
-        return {"error": f"{type(error).__name__}: {error}"}
+        return {"error": secret_values.hidden(f"{type(error).__name__}: {error}")}
     fields = dataclasses.asdict(result)
     return {name: fields[name] for name in ("status", "return_mean", "run_id")}

@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dist_pg.commands._continuing import continue_run, downloaded
+from dist_pg.commands._continuing import continue_run, downloaded, require_trusted
 from dist_pg.commands._new_run import resolve
 from dist_pg.config import Config
 from dist_pg.config.fields import PER_ATTEMPT
@@ -21,6 +21,7 @@ from dist_pg.distributed.embedded import EmbeddedRay
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError
 from dist_pg.planning import asking, choosing, targets
+from dist_pg.planning.trust import granted, of_training, remember
 from dist_pg.process import caller_state, user_code
 from dist_pg.progress import display
 from dist_pg.storage import locations
@@ -42,12 +43,14 @@ def train(
     tracking_uri: str | None = None,
     callbacks: "Sequence[Callback | str] | None" = None,
     stop_at_return: float | None = None,
+    trust: bool = False,
     **settings: Any,
 ) -> Result:
     """Train on `target`: a Gymnasium id, `module:EnvId`, a YAML config, a class or a function.
 
     Any setting can be a keyword, and a group of them a dict: `learner={"passes": 8}`. Each of the
-    `callbacks` is called with a `dist_pg.Run` after every update.
+    `callbacks` is called with a `dist_pg.Run` after every update. `trust` allows whatever code
+    someone else's run names, as the source of `init_from` may.
 
     Raises `InputError` before the run starts, and `TrainingError` if the run fails. A callback's
     own exception, and `KeyboardInterrupt` if the run is stopped, are raised after saving.
@@ -60,7 +63,7 @@ def train(
     name = user_code.name_of(target) if callable(target) else os.fspath(target)
     named = {"callbacks": callbacks, "stop_at_return": stop_at_return}
     settings |= {key: value for key, value in named.items() if value is not None}
-    with caller_state.preserved():
+    with caller_state.preserved(), granted(trust):
         return start(name, settings, out=out, tracking_uri=tracking_uri)
 
 
@@ -128,6 +131,8 @@ def _pick_up(
         settings = dotted(given) | {name: config.by_name()[name] for name in per_attempt}
         for name in checkpoint.callback_data.settings_before:  # A callback's word stands.
             settings.pop(name, None)
+        remember(of_training(config), task.folders)
+        require_trusted(folder, checkpoint, settings)
         goes_further = config.steps > stored.steps
         config, task = targets.resolve_again(checkpoint.config_for, settings, task.folders)
         checkpoint.spaces.require_same(task.spaces, ours="the run", theirs=config.env)

@@ -1,37 +1,32 @@
 """`ui`: MLflow's UI on a local store."""
 
-import os
+import secrets
 import socket
 import sys
-from typing import NoReturn
+from contextlib import suppress
 
 from dist_pg.errors import InputError
-from dist_pg.tracking import lookup, store
+from dist_pg.tracking import lookup, private_ui, store
 
 _HOST = "127.0.0.1"
 
 
-def ui(run: str | None, tracking_uri: str | None, port: int) -> NoReturn:
-    """Become `mlflow server`, which then gets Ctrl-C and SIGTERM directly."""
+def ui(run: str | None, tracking_uri: str | None, port: int) -> None:
     uri, run_id = _store_and_run_id(run, tracking_uri)
     file = store.sqlite_file(uri)
     if store.is_server(uri):
         raise InputError(f"These runs are on a server; open {_link(uri, uri, run_id)}")
     if uri == store.NONE or (file and not file.exists()):
         raise InputError(f"No runs in {file or uri}; train first, or give --tracking-uri.")
-    with socket.socket() as probe:
-        if probe.connect_ex((_HOST, port)) == 0:
-            raise InputError(f"Port {port} is in use; choose another with --port.")
-    url = _link(f"http://{_HOST}:{port}", uri, run_id)
-    print(f"MLflow's UI is starting at {url}", file=sys.stderr, flush=True)
-    print("It has no login: any user of this machine can read and delete runs.", file=sys.stderr)
-    settings = {
-        "MLFLOW_BACKEND_STORE_URI": uri,  # not an argument, where others could read a password
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-    }
-    command = [sys.executable, "-m", "mlflow", "server", "--workers", "1"]
-    command += ["--host", _HOST, "--port", str(port), "--uvicorn-opts", "--log-level warning"]
-    os.execve(sys.executable, command, store.ENVIRONMENT | dict(os.environ) | settings)
+    try:
+        listener = socket.create_server((_HOST, port))
+    except OSError:
+        raise InputError(f"Port {port} is in use; choose another with --port.") from None
+    with listener, suppress(KeyboardInterrupt):
+        token = secrets.token_hex(24)
+        url = _link(f"http://{_HOST}:{port}", uri, run_id).replace("/#", f"/?token={token}#", 1)
+        print(f"MLflow's UI is starting at {url}", file=sys.stderr, flush=True)
+        private_ui.serve(uri, listener, token)
 
 
 def _store_and_run_id(run: str | None, tracking_uri: str | None) -> tuple[str, str | None]:

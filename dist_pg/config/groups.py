@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 
 from dist_pg.config.fields import DERIVED, FIXED, INHERITED, LIVE, Group, setting
 from dist_pg.config.value_types import Arguments, Cap, Code, Count, Real, Text, one_of_or_code
+from dist_pg.process import secret_values
 
 MAX_WORKERS = 10_000
 MAX_ENVS_PER_WORKER = 65_536
@@ -270,12 +271,17 @@ class ClusterConfig(Group):
     )
     memory_per_worker: Count | None = setting(None, "Its memory in bytes, as in 2G.", ge=1)
     pip: list[str] = setting([], "Packages that a job installs for the environment.")
-    env_vars: dict[str, Text] = setting({}, "Variables for the environment; no secrets.")
+    env_vars: dict[str, Text] = setting({}, "Variables for the environment.")
     include: list[str] = setting([], "Globs to ship though hidden or git-ignored.")
 
     @property
     def threads_per_worker(self) -> int:
         return max(int(self.cpus_per_worker), 1)
+
+    @property
+    def public_variables(self) -> dict[str, str]:
+        """Those of `env_vars` that Ray's dashboard may show."""
+        return {n: value for n, value in self.env_vars.items() if not secret_values.named_in(value)}
 
     @field_validator("gpus_per_worker")
     @classmethod
@@ -288,10 +294,11 @@ class ClusterConfig(Group):
     @classmethod
     def _refuse_secrets(cls, variables: dict[str, str]) -> dict[str, str]:
         for name, value in variables.items():
-            if _SECRET_NAME.search(name) or re.search("://[^/]*:[^/]*@", value):
+            is_secret = _SECRET_NAME.search(name) or re.search("://[^/]*:[^/]*@", value)
+            if is_secret and not secret_values.named_in(value):
                 raise ValueError(
                     f"would show {name} in Ray's dashboard and in MLflow; "
-                    "put credentials into the cluster's own environment"
+                    f"set it in your own environment, and give '${{env:{name}}}' in its place"
                 )
         return variables
 

@@ -48,6 +48,7 @@ from dist_pg.config.value_types import (
 )
 from dist_pg.errors import InputError
 from dist_pg.estimators.table import ESTIMATORS
+from dist_pg.process import secret_values
 
 VERSION = 3
 CHOSEN = "chosen"  # the heading under which a stored config has the values of its `auto` settings
@@ -274,6 +275,16 @@ class Config(Group):
             "learner.extra_loss": self.learner.extra_loss,
         }
         return {setting: name for setting, name in chosen.items() if name and ":" in name}
+
+    def arguments(self) -> dict[str, Any]:
+        """What is handed to the user's code as it was given, by its setting."""
+        values = self.by_name()
+        names = "env_kwargs", "evaluation.env_kwargs", "wrappers", "policy.network_kwargs"
+        return {name: values[name] for name in (*names, "cluster.env_vars")}
+
+    def secret_variables(self) -> list[str]:
+        """Those that the settings refer to."""
+        return secret_values.named_in(self.arguments())
 
     def own_code(self) -> list[str]:
         """The names of all the user's classes and functions that the run needs."""

@@ -75,7 +75,7 @@ class WorkerPool:
         self._assignment = ray.put(_pickled(assignment))
         self._folders = [*assignment.task.folders, *(sys.path if connection.embedded else [])]
         cluster = assignment.config.cluster
-        self._variables = connection.worker_variables | cluster.env_vars
+        self._variables = connection.worker_variables | cluster.public_variables
         self._while_waiting = while_waiting
         needs = {
             "num_cpus": cluster.cpus_per_worker,

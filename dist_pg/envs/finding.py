@@ -15,7 +15,7 @@ from dist_pg.envs.kinds import KINDS
 from dist_pg.envs.task import Recipe, Task
 from dist_pg.envs.wrapping import Wrappers, layers
 from dist_pg.errors import InputError, mark_as_users, suggest, summary
-from dist_pg.process import user_code
+from dist_pg.process import secret_values, user_code
 from dist_pg.spaces import Spaces
 from dist_pg.spaces.guesses import WIDEST_RANGE, Guesses
 
@@ -31,8 +31,12 @@ def find(
     action_mask: str = "auto",
     *,
     policy: PolicyConfig | None = None,
+    secrets: Sequence[str] = (),
 ) -> Task:
-    """Look `name` up and build it once, so that a wrong id or argument fails at once."""
+    """Look `name` up and build it once, so that a wrong id or argument fails at once.
+
+    `secrets` names the variables that it needs wherever it is built.
+    """
     policy = policy or PolicyConfig()
     with user_code.importing_from(folders):
         spec, module = _spec_and_module(name, kwargs)
@@ -47,6 +51,7 @@ def find(
         action_mask=action_mask,
         critic_only=tuple(policy.critic_only),
         takes_index=False,
+        secrets={name: secret_values.read(name) for name in secrets},
     )
     try:
         takes_index = "index" not in spec.kwargs | kwargs and recipe.takes("index")
@@ -55,7 +60,8 @@ def find(
         raise
     except Exception as error:
         given = f" with env_kwargs {', '.join(kwargs)}" if kwargs else ""
-        refusal = InputError(f"Cannot build {name.rpartition(':')[2]}{given}: {summary(error)}")
+        cause = secret_values.hidden(summary(error))
+        refusal = InputError(f"Cannot build {name.rpartition(':')[2]}{given}: {cause}")
         raise (mark_as_users(refusal) if user_code.has_raised(error) else refusal) from error
     guesses = Guesses(
         policy.widest_action_range or WIDEST_RANGE, policy.action_scale, policy.images

@@ -2,10 +2,11 @@
 
 import inspect
 import logging
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from dist_pg.envs.protocol import COMMAND_INDEX
 from dist_pg.envs.wrapping import Wrappers, wrapped
-from dist_pg.process import user_code
+from dist_pg.process import secret_values, user_code
 from dist_pg.spaces import Outline, Spaces
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,8 @@ class Recipe:
     action_mask: str
     critic_only: tuple[str, ...]
     takes_index: bool
+    # Variables that reach a worker this way, since Ray's dashboard would show its own.
+    secrets: dict[str, str] = field(repr=False)
 
     def make(self, index: int = COMMAND_INDEX, **more: Any) -> gymnasium.Env:
         """One environment with Gymnasium's interface, whatever the kind."""
@@ -62,10 +65,15 @@ class Recipe:
             return False
 
     def arguments(self, index: int = COMMAND_INDEX) -> dict[str, Any]:
-        return self.kwargs | self._own_xml() | ({"index": index} if self.takes_index else {})
+        os.environ.update(self.secrets)
+        kwargs = secret_values.filled_in(self.kwargs)
+        return kwargs | self._own_xml() | ({"index": index} if self.takes_index else {})
 
     @contextmanager
     def building(self) -> Iterator[None]:
+        os.environ.update(self.secrets)
+        for name in self.secrets:
+            secret_values.read(name)  # From now on this process hides it.
         # MuJoCo's own handler writes MUJOCO_LOG.TXT into the current folder.
         if mujoco.get_mju_user_warning() is None:
             mujoco.set_mju_user_warning(_on_mujoco_warning)

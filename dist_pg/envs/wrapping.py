@@ -10,7 +10,7 @@ import gymnasium
 from gymnasium.vector import VectorWrapper
 
 from dist_pg.errors import InputError, suggest
-from dist_pg.process import user_code
+from dist_pg.process import secret_values, user_code
 
 Wrappers = Sequence[str | dict[str, Any]]
 
@@ -20,7 +20,8 @@ def wrapped(env: Any, wrappers: Wrappers, library: ModuleType) -> Any:
     for wrapper in wrappers:
         with_options = {wrapper: None} if isinstance(wrapper, str) else wrapper
         for name, options in with_options.items():
-            env = user_code.load(_path(name, library))(env, **(options or {}))
+            arguments = secret_values.filled_in(options or {})
+            env = user_code.load(_path(name, library))(env, **arguments)
     return env
 
 

@@ -6,28 +6,34 @@ from pathlib import Path
 from typing import Any
 
 from dist_pg.config import Config, validate
+from dist_pg.config.layers import nested
+from dist_pg.config.settings import dotted
 from dist_pg.envs import finding
 from dist_pg.envs.task import Task
-from dist_pg.planning import asking
+from dist_pg.planning import asking, trust
 from dist_pg.planning.choosing import choose, for_resume
 from dist_pg.planning.fit import require_suited
-from dist_pg.process import user_code
+from dist_pg.process import secret_values, user_code
 from dist_pg.spaces import Outline
 
 
 def without_task(target: str, settings: Mapping[str, Any]) -> Config:
     """Checked, but with none of the choices that depend on the environment."""
-    return choose(validate(asking.asked_for(target, settings, quietly=True)), None)
+    config = choose(validate(asking.asked_for(target, settings, quietly=True)), None)
+    _refuse_secrets(config.arguments())
+    if folder := _run_folder_of(target):
+        deeds = trust.of_training(validate(asking.asked_for(target, {}, quietly=True)))
+        trust.require(deeds, folder)
+    return config
 
 
 def resolve(
     target: str, settings: Mapping[str, Any], inherited: Mapping[str, Any] | None = None
 ) -> tuple[Config, Task]:
     """For a new run. `inherited` is from the run whose weights it starts from."""
-    beside = [str(file.resolve().parent)] if (file := asking.config_file(target)) else []
-    task = _build(
-        choose(validate(asking.asked_for(target, settings, quietly=True)), None, inherited), beside
-    )
+    file = asking.config_file(target)
+    beside = [str(file.resolve().parent)] if file and not _run_folder_of(target) else []
+    task = _build(choose(without_task(target, settings), None, inherited), beside)
     asked = asking.asked_for(target, settings, task.outline)
     config = choose(validate(asked), task.outline, inherited)
     require_suited(config, task)
@@ -40,10 +46,28 @@ def resolve_again(
     module_folders: Sequence[str],
 ) -> tuple[Config, Task]:
     """For a run that resumes. `stored` is its checkpoint's `config_for`."""
-    task = _build(for_resume(stored(None), settings, None), module_folders)
+    task = _build(again_without_task(stored(None), settings), module_folders)
     config = for_resume(stored(task.outline), settings, task.outline)
     require_suited(config, task)
     return config, task
+
+
+def again_without_task(stored: Config, settings: Mapping[str, Any]) -> Config:
+    config, given = for_resume(stored, settings, None), dotted(nested(settings))
+    # A secret that an earlier release has stored must not keep its run from resuming.
+    _refuse_secrets({name: given[name] for name in given.keys() & config.arguments().keys()})
+    return config
+
+
+def _refuse_secrets(arguments: Mapping[str, Any]) -> None:
+    for setting, value in arguments.items():
+        secret_values.refuse_written_out(value, setting)
+
+
+def _run_folder_of(target: str) -> Path | None:
+    """A config file is its user's own word, unless it is part of a run."""
+    folder = file.resolve().parent if (file := asking.config_file(target)) else None
+    return folder if folder and any(folder.glob("checkpoints/step-*.safetensors")) else None
 
 
 def find_task(config: Config, module_folders: Sequence[str]) -> Task:
@@ -54,7 +78,8 @@ def find_task(config: Config, module_folders: Sequence[str]) -> Task:
 
 def _build(config: Config, module_folders: Sequence[str]) -> Task:
     """Folders under the current one are also listed as relative, which holds on other nodes."""
-    os.environ.update(config.cluster.env_vars)
+    cluster = config.cluster
+    os.environ.update(secret_values.filled_in(cluster.env_vars))
     here = Path.cwd()
     sources = user_code.source_folders(config.own_code())
     full = [*(here / folder for folder in module_folders), here, *sources]
@@ -67,6 +92,7 @@ def _build(config: Config, module_folders: Sequence[str]) -> Task:
         config.wrappers,
         config.action_mask,
         policy=config.policy,
+        secrets=[*config.secret_variables(), *cluster.env_vars.keys() - cluster.public_variables],
     )
 
 

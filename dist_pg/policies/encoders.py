@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from dist_pg.config import PolicyConfig
 from dist_pg.errors import InputError, summary
 from dist_pg.policies.architecture import has_encoder
-from dist_pg.process import user_code
+from dist_pg.process import secret_values, user_code
 from dist_pg.spaces import Spaces
 from dist_pg.spaces.leaves import Leaf
 
@@ -64,8 +64,9 @@ def for_observations(spaces: Spaces, config: PolicyConfig) -> Encoder | None:
             "policy.network takes the class and not an instance of it, "
             "because the actor and the critic each build their own."
         )
+    arguments = secret_values.filled_in(config.network_kwargs)
     try:
-        return Encoder(build(shape, **config.network_kwargs), spaces.features, shape)
+        return Encoder(build(shape, **arguments), spaces.features, shape)
     except Exception as error:
         raise InputError(
             f"policy.network {config.network} fails on inputs of shape {shape}: {summary(error)}"

@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from dist_pg.process import secret_values
 from dist_pg.progress.meter import Meter
 
 _LIVE_SECONDS = 0.25
@@ -57,7 +58,12 @@ class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.INFO:
             prefix = "warning: " if record.levelno >= logging.WARNING else ""
-            _console.print(prefix + record.getMessage())
+            _console.print(prefix + secret_values.hidden(record.getMessage()))
+
+
+class _WithoutSecrets(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return secret_values.hidden(super().format(record))
 
 
 @contextmanager
@@ -77,7 +83,7 @@ def notices() -> Iterator[None]:
 def copied_to(path: Path) -> Iterator[None]:
     """Append the notices and the plain progress lines to a file as well."""
     with closing(logging.FileHandler(path, encoding="utf-8")) as handler:
-        handler.setFormatter(logging.Formatter("%(asctime)s  %(message)s", "%Y-%m-%d %H:%M:%S"))
+        handler.setFormatter(_WithoutSecrets("%(asctime)s  %(message)s", "%Y-%m-%d %H:%M:%S"))
         _logger.addHandler(handler)
         try:
             yield

@@ -24,6 +24,7 @@ import numpy as np
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError
 from dist_pg.experience.episode import Episode
+from dist_pg.process import secret_values
 from dist_pg.process.extras import require_extra
 from dist_pg.spaces import Spaces
 from dist_pg.spaces.leaves import stack, unstack
@@ -88,7 +89,7 @@ def write(path: Path, task: Task, episodes: Iterable[Episode]) -> None:
         }
         with task.make() as env, suppress(TypeError, ValueError):  # not every spec is JSON
             if env.spec:
-                metadata["env_spec"] = env.spec.to_json()
+                metadata["env_spec"] = secret_values.hidden(env.spec.to_json())
         storage.update_metadata(metadata)
         partial.rename(path)
     finally:

@@ -4,6 +4,7 @@ JSON alone would turn a tuple or an array into a list, and a dict's keys into te
 """
 
 import base64
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,15 @@ def decode(encoded: Any) -> Any:
     if "policy" in encoded:
         return _decode_policy(encoded)
     return np.array(encoded["array"], encoded["dtype"]).reshape(encoded["shape"])
+
+
+def policies_in(encoded: Any) -> Iterator[dict[str, Any]]:
+    """The settings of each, since decoding one builds the network that they name."""
+    if isinstance(encoded, dict):
+        yield from [encoded["policy"]] if "policy" in encoded else []
+        encoded = [encoded.get("tuple"), encoded.get("dict")]
+    for item in encoded if isinstance(encoded, list) else []:
+        yield from policies_in(item)
 
 
 def _encode_policy(policy: Policy) -> dict[str, Any]:

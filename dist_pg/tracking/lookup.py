@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dist_pg.errors import InputError
+from dist_pg.planning import trust
 from dist_pg.storage.run_folder import Link, RunFolder
 from dist_pg.tracking import mlflow_run, store
 from dist_pg.tracking.mlflow_run import MlflowRun
@@ -41,6 +42,13 @@ def store_of(run: str, folder: RunFolder, tracking_uri: str | None) -> str:
         return store.choose_uri(tracking_uri)
     manifest = folder.read_manifest()
     uri = store.relocated(manifest.tracking_uri, lambda file: folder.moved_along(file, manifest))
+    return as_stored(uri, folder.path)
+
+
+def as_stored(uri: str, source: Path) -> str:
+    """MLflow would hand the user's login to any server that the folder `source` names."""
+    if store.is_shared(uri) and uri != store.without_password(store.choose_uri(None)):
+        trust.require([trust.of_server(uri)], source)
     return store.choose_uri(store.with_password(uri))
 
 

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from dist_pg.config import Config
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError, TrainingError, is_from_user_code, summary
-from dist_pg.process import interrupts
+from dist_pg.planning import trust
+from dist_pg.process import interrupts, secret_values
 from dist_pg.progress import display
 from dist_pg.storage import locations
 from dist_pg.storage.run_folder import Manifest, RunFolder, Status
@@ -53,6 +54,9 @@ class LifeCycle:
     @contextmanager
     def running(self) -> Iterator[None]:
         """However the block ends, the folder and MLflow are told."""
+        trust.remember(trust.of_training(self._config), self._manifest.module_folders)
+        if self.tracker.is_shared:
+            trust.remember([trust.of_server(self._manifest.tracking_uri)])
         self._folder.write_config(self._config)
         self._folder.write_manifest(self._manifest)
         with (
@@ -91,7 +95,7 @@ class LifeCycle:
             needs_traceback = is_from_user_code(error) or not is_explained
             lines = traceback.format_exception(error) if needs_traceback else [f"error: {error}"]
             log.debug("%s", "".join(lines))  # for log.txt alone
-            self.tracker.set_tag(FAILURE_TAG, summary(error))
+            self.tracker.set_tag(FAILURE_TAG, secret_values.hidden(summary(error)))
         try:
             self._folder.write_manifest(self._manifest.model_copy(update={"status": self.status}))
         finally:  # MLflow learns of the end even if the disk is what failed.

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -77,12 +78,14 @@ def test_a_local_run_from_start_to_ctrl_c_to_resume_to_ui(
     port = free_port()
     ui = spawn("ui", "--port", port, env=guarded)
     try:
+        printed = ui.stderr.readline()
+        token = re.search("token=(\\w+)", printed)[1]
         url = f"http://127.0.0.1:{port}/api/2.0/mlflow/runs/get?run_id={stopped['run_id']}"
-        assert b"episode/return" in wait_until(lambda: fetch(url))
+        assert b"episode/return" in wait_until(lambda: fetch(f"{url}&token={token}"))
         children = psutil.Process(ui.pid).children(recursive=True)
     finally:
         os.killpg(ui.pid, signal.SIGINT)
-        _, printed = ui.communicate()
+        ui.communicate()
     assert f"/runs/{stopped['run_id']}/model-metrics" in printed
     wait_until(lambda: not running(children))
 

@@ -18,7 +18,9 @@ from tests.support import ROOT, wait_until
 pytestmark = pytest.mark.slow
 
 SERVICES = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())["services"]
-GIVEN = {name: secrets.token_hex(32) for name in ("RAY_AUTH_TOKEN", "POSTGRES_PASSWORD")}
+OF_SERVERS = "POSTGRES_PASSWORD", "MLFLOW_FLASK_SERVER_SECRET_KEY"
+GIVEN = {name: secrets.token_hex(32) for name in (*OF_SERVERS, "RAY_AUTH_TOKEN", "MY_KEY")}
+LOGIN = {"MLFLOW_TRACKING_USERNAME": "admin", "MLFLOW_TRACKING_PASSWORD": secrets.token_hex(32)}
 ADDRESS = "--address", "http://head:8265"
 FRESH_STEPS = 64
 MY_ENV = """
@@ -26,6 +28,10 @@ import os, time, gymnasium
 from gymnasium.envs.classic_control import CartPoleEnv
 
 class Slow(CartPoleEnv):
+    def __init__(self, api_key):
+        assert len(api_key) == len(os.environ["SAME_KEY"]) == 64
+        super().__init__()
+
     def step(self, action):
         time.sleep(float(os.environ["PACE"]))
         return super().step(action)
@@ -39,14 +45,15 @@ workers: 1
 sampling: {{envs_per_worker: 1, fresh_steps: {FRESH_STEPS}, min_fragment: {FRESH_STEPS}}}
 sampling.timeout: 20
 learner: {{passes: 1, critic_passes: 1}}
-cluster: {{env_vars: {{PACE: 0.02}}}}
+env_kwargs.api_key: ${{env:MY_KEY}}
+cluster: {{env_vars: {{PACE: 0.02, SAME_KEY: "${{env:MY_KEY}}"}}}}
 run: {{log_every: 1, checkpoint_every: 3, keep_checkpoints: 2, name: mine, tags: {{team: a b}}}}
 """
 
 
 def interpolated(text):
     def value(match):
-        return "$" if match[0] == "$$" else GIVEN.get(match[1], match[2])
+        return "$" if match[0] == "$$" else (GIVEN | LOGIN).get(match[1], match[2])
 
     return re.sub(r"\$\$|\$\{(\w+):[-?]([^}]*)\}", value, text)
 
@@ -54,7 +61,7 @@ def interpolated(text):
 def start_service(host, name):
     service = SERVICES[name]
     host.variables |= {key: interpolated(value) for key, value in service["environment"].items()}
-    host.start(interpolated(service["command"]))
+    host.start(interpolated(service["command"]).replace("/opt/dist_pg", str(ROOT)))
 
 
 def start_postgres(host, binaries):
@@ -70,10 +77,7 @@ def start_postgres(host, binaries):
 
 
 def get(host, url):
-    script = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())"
-    done = host.run("python", "-S", "-c", script, url, check=False)
-    time.sleep(done.returncode and 1)
-    return done.stdout
+    return host.get(url, hosts.basic_login(LOGIN))
 
 
 @pytest.fixture
@@ -84,7 +88,7 @@ def network(tmp_path):
     names = ["postgres", "mlflow", "head", "worker1", "worker2", "laptop"]
     with closing(hosts.Network(names, tmp_path)) as made:
         head, laptop = made.hosts["head"], made.hosts["laptop"]
-        laptop.variables["RAY_AUTH_TOKEN"] = GIVEN["RAY_AUTH_TOKEN"]
+        laptop.variables |= LOGIN | {name: GIVEN[name] for name in ("RAY_AUTH_TOKEN", "MY_KEY")}
         # So that a dead node is noticed in about 12 s and not in a minute.
         head.variables |= {
             "RAY_health_check_period_ms": "1000",
@@ -155,7 +159,14 @@ def test_submit_scale_survive_stop_and_resume(network):
     assert stopped["status"] == mlflow("runs/get?")["run"]["info"]["status"] == "KILLED"
     log = "\n".join(dist_pg("logs", run_id, *ADDRESS)["lines"])
     assert "MLflow is back" in log
-    assert not any(secret in log for secret in GIVEN.values())
+    pages = "api/jobs/", "api/v0/runtime_envs", "api/v0/actors?detail=1"
+    token = f"Bearer {GIVEN['RAY_AUTH_TOKEN']}"
+    shown = [laptop.get(f"{ADDRESS[1]}/{page}", token) for page in pages]
+    assert all("PACE" in page for page in shown)
+    for secret in [*GIVEN.values(), LOGIN["MLFLOW_TRACKING_PASSWORD"]]:
+        assert secret not in "".join([log, *shown, json.dumps(mlflow("runs/get?"))])
+    network.hosts["head"].shell(f"! grep -r --devices=skip {GIVEN['MY_KEY']} . || exit 1")
+    assert laptop.get(f"http://mlflow:5000/api/2.0/mlflow/runs/get?run_id={run_id}") == ""
 
     network.hosts["head"].shell(f"rm -r {stopped['run_dir']}")
     laptop.shell(

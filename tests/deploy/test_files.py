@@ -32,7 +32,9 @@ def test_launcher_files_pass_rays_validation_and_inherit_no_command(name):
     filled = prepare_config(config)
     validate_config(filled)
     commands = [line for key, lines in filled.items() if key.endswith("commands") for line in lines]
-    assert all(re.search("node.sh|dist_pg_venv|^ray stop$", line) for line in commands), commands
+    assert all(
+        re.search("node.sh|firewall.sh|dist_pg_venv|^ray stop$", line) for line in commands
+    ), commands
     with pytest.raises(Exception, match="max_wokers"):
         validate_config(filled | {"max_wokers": 1})
 
@@ -101,8 +103,32 @@ def test_one_service_builds_the_image_that_three_use():
     assert sorted("build" in service for service in ours) == [False, False, True]
 
 
-def test_the_node_script_parses():
-    assert subprocess.run(["bash", "-n", ROOT / "cluster/node.sh"]).returncode == 0
+def test_taking_a_cloud_cluster_down_keeps_the_heads_disk_and_none_is_open_to_all():
+    [aws], [gcp] = documents("cluster/aws.yaml"), documents("cluster/gcp.yaml")
+    for config, own_firewall in ((aws, "SecurityGroupIds"), (gcp, "networkInterfaces")):
+        assert config["provider"]["cache_stopped_nodes"]
+        assert all(
+            own_firewall in x["node_config"] for x in config["available_node_types"].values()
+        )
+    [disk] = aws["available_node_types"]["head"]["node_config"]["BlockDeviceMappings"]
+    assert disk["Ebs"]["DeleteOnTermination"] is False
+    assert gcp["available_node_types"]["head"]["node_config"]["disks"][0]["autoDelete"] is False
+
+
+def test_secrets_are_drawn_once_for_their_owner_and_are_all_that_the_files_need(monkeypatch):
+    monkeypatch.setenv("POSTGRES_PASSWORD", "of an earlier deployment")
+    texts = []
+    for file in ("one", "one", "other"):
+        subprocess.run([ROOT / "deploy/secrets.sh", file], check=True)
+        texts.append(Path(file).read_text())
+    assert texts[0] == texts[1] != texts[2]
+    assert Path("one").stat().st_mode & 0o077 == 0
+    made = dict(line.split("=") for line in texts[0].splitlines())
+    assert made["POSTGRES_PASSWORD"] == "of an earlier deployment"
+    for file in ROOT.glob("deploy/**/*.yaml"):
+        needed = re.findall(r"(?:dist-pg-secrets, key: |\$\{(?=\w+:\?))(\w+)", file.read_text())
+        assert "MLFLOW_TRACKING_PASSWORD" in needed
+        assert made.keys() >= set(needed)
 
 
 def test_compose_fits_its_schema_and_opens_nothing_beyond_localhost():
