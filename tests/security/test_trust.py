@@ -164,11 +164,11 @@ def test_what_is_registered_or_the_users_own_needs_no_flag(forged, settings):
 
 
 def test_trust_is_given_once_and_for_those_arguments_alone(forged, command, new_account):
-    settings = {"env": "gymnasium:make", "env_kwargs.id": "CartPole-v1"}
+    settings = {"env": "gymnasium.envs.classic_control:CartPoleEnv"}
     run = forged(settings)
     assert command("evaluate", run, "--episodes=1", "--trust").status == 0
     assert command("evaluate", run, "--episodes=1").status == 0
-    assert_refused(command("evaluate", forged(settings | {"env_kwargs.id": "this:A"}, "other")))
+    assert_refused(command("evaluate", forged(settings | {"env_kwargs.any": 1}, "other")))
     new_account()
     assert_refused(command("evaluate", run))
     assert dist_pg.evaluate(run, 1, trust=True).episodes == 1
