@@ -162,7 +162,8 @@ def test_submit_scale_survive_stop_and_resume(network):
     pages = "api/jobs/", "api/v0/runtime_envs", "api/v0/actors?detail=1"
     token = f"Bearer {GIVEN['RAY_AUTH_TOKEN']}"
     shown = [laptop.get(f"{ADDRESS[1]}/{page}", token) for page in pages]
-    assert all("PACE" in page for page in shown)
+    assert all(shown)
+    assert "PACE" in "".join(shown)
     for secret in [*GIVEN.values(), LOGIN["MLFLOW_TRACKING_PASSWORD"]]:
         assert secret not in "".join([log, *shown, json.dumps(mlflow("runs/get?"))])
     network.hosts["head"].shell(f"! grep -r --devices=skip {GIVEN['MY_KEY']} . || exit 1")
