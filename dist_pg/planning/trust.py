@@ -198,7 +198,11 @@ def _attribute(owner: Any, path: str) -> Any:
 def _lies_here(module: str, source: Path) -> bool:
     """At the top of the current folder, and no part of what came with `source`."""
     top = user_code.top_module(module)
-    if not top.isidentifier() or top == "__main__" or Path.cwd().is_relative_to(source):
+    if (
+        not top.isidentifier()
+        or top in ("__main__", "dist_pg")
+        or Path.cwd().is_relative_to(source)
+    ):
         return False
     with user_code.importing_from(["."]):
         spec = importlib.util.find_spec(top)
