@@ -55,6 +55,17 @@ def test_a_lost_learner_comes_back_from_its_last_checkpoint(monkeypatch, capfd):
     assert "going back to step 192" in capfd.readouterr().err
 
 
+def test_a_learner_that_keeps_dying_fails_the_run(monkeypatch, tmp_path):
+    def die(batch):
+        (tmp_path / f"died-{os.getpid()}").touch()
+        os._exit(1)
+
+    monkeypatch.setattr(placement, "learner_gpus", lambda config: 0)
+    with pytest.raises(TrainingError, match="keeps failing") as raised:
+        learn("Noise", workers=1, learner={"extra_loss": die})
+    assert (raised.value.result.status, len(list(tmp_path.glob("died-*")))) == ("FAILED", 3)
+
+
 def test_a_stop_or_a_timeout_while_learners_are_silent_leaves_nothing_to_wait_for():
     alone, _ = parts("Noise", workers=1, learner={"timeout": 0.5})
     blueprint = Blueprint(assignment("Noise").task.spaces, 0, [])

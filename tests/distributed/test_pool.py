@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -38,7 +39,7 @@ from tests.support import (
     parts,
     wait_until,
 )
-from tests.toys import Counting
+from tests.toys import Counting, first_to_claim
 
 pytestmark = pytest.mark.usefixtures("connection")
 
@@ -124,6 +125,33 @@ def test_an_exit_and_a_hang_cost_two_restarts(tmp_path, capfd):
     result = learn("Faulty", env_kwargs=kwargs, workers=1, steps=640, sampling={"timeout": 6})
     assert (result.status, result.worker_restarts) == ("FINISHED", 2)
     assert "raise sampling.timeout" in capfd.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_worker_that_hangs_is_ended_when_it_is_replaced(tmp_path):
+    class Stuck(Counting):
+        def act(self, action):
+            if first_to_claim(tmp_path, "stuck"):
+                (tmp_path / "pid").write_text(str(os.getpid()))
+                time.sleep(600)
+            return super().act(action)
+
+    def look(run):
+        wait_until(lambda: not psutil.pid_exists(int(Path("pid").read_text())), 20)
+
+    result = learn(Stuck, workers=1, steps=64, callbacks=[look], sampling={"timeout": 6})
+    assert result.worker_restarts == 1
+
+
+def test_a_stop_gets_through_while_no_worker_answers(tmp_path):
+    class Silent(Counting):
+        def act(self, action):
+            (tmp_path / "run/stop.request").write_text("now\n")
+            time.sleep(600)
+
+    with pytest.raises(KeyboardInterrupt) as raised:
+        learn(Silent, workers=1, out="run", sampling={"timeout": 10})
+    assert (raised.value.result.status, raised.value.result.worker_restarts) == ("KILLED", 0)
 
 
 def test_an_environment_that_always_raises_fails_with_its_own_traceback():

@@ -1,5 +1,4 @@
 import json
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -7,8 +6,8 @@ import pytest
 import dist_pg
 from dist_pg.config import yaml_text
 from dist_pg.storage.run_folder import Link, RunFolder
-from dist_pg.tracking import store
-from tests.support import SMALL, flags, learn, metrics, spawn, train
+from dist_pg.tracking import sender, store
+from tests.support import SMALL, flags, learn, metrics, spawn, train, wait_until
 
 
 def history(uri, run_id, name):
@@ -55,12 +54,11 @@ def test_a_crash_is_recorded_as_failed(mlflow_url):
 
 
 def test_refused_calls_and_lost_answers_lose_and_double_nothing(proxy, mlflow_url):
-    calls = Counter()
+    faults = [None, "refuse", "lose"]
 
     def fault(path):
-        calls[path] += 1
-        if path.endswith("log-batch"):
-            return {2: "refuse", 3: "lose"}.get(calls[path])
+        if path.endswith("log-batch") and faults:
+            return faults.pop(0)
         return "lose" if path.endswith("runs/create") else None
 
     proxy.fault = fault
@@ -69,6 +67,36 @@ def test_refused_calls_and_lost_answers_lose_and_double_nothing(proxy, mlflow_ur
     [run] = client.search_runs([client.get_experiment_by_name("flaky").experiment_id])
     assert (run.info.run_id, run.info.status) == (result.run_id, "FINISHED")
     assert history(mlflow_url, result.run_id, "lag/mean") == on_disk(result.run_dir, "lag/mean")
+
+
+@pytest.mark.parametrize("fault", ["refuse", "lose"])
+def test_points_from_an_outage_arrive_once_while_the_run_goes_on(
+    proxy, mlflow_url, monkeypatch, fault
+):
+    monkeypatch.setattr(sender, "_SEND_SECONDS", 0.1)
+    failed = []
+
+    def points():
+        link = RunFolder(Path("run")).read_link()
+        return history(mlflow_url, link.run_id, "lag/mean") if link and link.run_id else []
+
+    def outage(run):
+        if run.updates == 1:
+            wait_until(points)
+            proxy.fault = fail
+        elif run.updates == 2:
+            wait_until(lambda: len(failed) >= 3, 20)
+            proxy.fault = lambda path: None
+            wait_until(lambda: len(points()) == 2, 20)
+
+    def fail(path):
+        if path.endswith("log-batch"):
+            failed.append(path)
+            return fault
+        return None
+
+    learn("Counting", steps=192, out="run", tracking_uri=proxy.url, callbacks=[outage])
+    assert points() == on_disk("run", "lag/mean")
 
 
 @pytest.mark.parametrize("fault", ["refuse", "hang"])

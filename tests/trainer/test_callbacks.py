@@ -175,7 +175,7 @@ def test_a_callback_that_raises_saves_first_and_its_own_exception_comes_out():
 
     with pytest.raises(ZeroDivisionError) as raised:
         learn("Counting", out="run", callbacks=[fail])
-    assert raised.traceback[-1].name == "fail"
+    assert (raised.traceback[-1].name, raised.value.result.status) == ("fail", "FAILED")
     saved = newest("run")
     assert (saved.state.version, plain_data.decode(saved.callback_data.state)) == (
         3,

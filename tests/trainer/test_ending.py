@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,7 @@ from dist_pg.process import interrupts, user_code
 from dist_pg.storage import run_folder
 from dist_pg.storage.run_folder import RunFolder
 from dist_pg.tracking import store
+from dist_pg.trainer import watch
 from tests.support import SMALL, flags, has_trained, learn, newest, spawn, train, wait_until
 from tests.toys import Counting, first_to_claim
 
@@ -33,7 +35,8 @@ class Awkward(Counting):
             library.pthread_mutex_lock(mutex), library.pthread_mutex_lock(mutex)
         if self.fault == "sleeps":
             Path("sleeping").touch()
-            time.sleep(600)
+            time.sleep(30)
+            Path("woken").touch()
         if self.fault == "fails once" and first_to_claim(".", "failed"):
             raise OSError("the licence server is busy")
         return super().act(action)
@@ -53,6 +56,69 @@ def started(**settings):
     process = spawn("train", AWKWARD, *options, "--out=run", "--tracking-uri=none")
     wait_until(lambda: has_trained("run"))
     return process
+
+
+def assert_stopped_and_saved(raised, env_steps):
+    result = raised.value.result
+    assert result.status == RunFolder(Path("run")).read_manifest().status == "KILLED"
+    assert result.env_steps == newest("run").state.env_steps == env_steps
+    assert has_trained("run")[-1]["step"] == env_steps
+
+
+def request_stop():
+    RunFolder(Path("run")).request_file("stop").write_text("now\n")
+
+
+def test_a_stop_request_saves_the_run_and_a_late_one_does_not_stop_its_resume(monkeypatch):
+    monkeypatch.setattr(watch, "TICK_SECONDS", 0)
+    callbacks = [lambda run: run.updates == 3 and request_stop()]
+    with pytest.raises(KeyboardInterrupt) as raised:
+        learn("Counting", steps=640, out="run", callbacks=callbacks, **{"run.log_every": 10**6})
+    assert_stopped_and_saved(raised, 192)
+    request_stop()
+    assert dist_pg.resume("run", callbacks=[]).env_steps == 640
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_during_an_update_waits_for_its_end(number):
+    def loss(batch):
+        if batch.env_steps == 128:
+            signal.raise_signal(number)
+        return 0
+
+    with callers_handler(number), pytest.raises(KeyboardInterrupt) as raised:
+        learn("Counting", steps=640, out="run", learner={"extra_loss": loss})
+    assert_stopped_and_saved(raised, 192)
+
+
+def test_sigterm_between_updates_stops_a_run_in_the_callers_process():
+    callbacks = [lambda run: run.updates == 2 and signal.raise_signal(signal.SIGTERM)]
+    with callers_handler(signal.SIGTERM), pytest.raises(KeyboardInterrupt) as raised:
+        learn("Counting", steps=640, out="run", callbacks=callbacks)
+    assert_stopped_and_saved(raised, 128)
+
+
+@contextmanager
+def callers_handler(number):
+    """One that ignores the signal, which would otherwise end pytest if the run missed it."""
+    before = signal.signal(number, lambda *_: None)
+    try:
+        yield
+    finally:
+        signal.signal(number, before)
+
+
+def test_a_stop_does_not_wait_for_an_evaluation():
+    def stop_once_it_sleeps(run):
+        if run.updates == 2:
+            wait_until(Path("sleeping").exists)
+            raise KeyboardInterrupt
+
+    evaluation = {"every": 0, "timeout": 60, "env_kwargs": {"fault": "sleeps"}}
+    with pytest.raises(KeyboardInterrupt) as raised:
+        train(AWKWARD, out="run", callbacks=[stop_once_it_sleeps], evaluation=evaluation)
+    assert_stopped_and_saved(raised, 128)
+    assert not Path("woken").exists()
 
 
 @pytest.mark.parametrize("fault", ["close raises", "close hangs"])
@@ -79,9 +145,9 @@ def test_mlflow_says_why_a_run_failed_until_it_goes_on(mlflow_url):
     with pytest.raises(OSError, match="licence") as caught:
         learn(AWKWARD, env_kwargs={"fault": "fails once"}, steps=64, tracking_uri=mlflow_url)
     result, client = caught.value.result, store.connect(mlflow_url)
-    assert (
-        client.get_run(result.run_id).data.tags["failure"] == "OSError: the licence server is busy"
-    )
+    run = client.get_run(result.run_id)
+    assert run.info.status == RunFolder(Path(result.run_dir)).read_manifest().status == "FAILED"
+    assert run.data.tags["failure"] == "OSError: the licence server is busy"
     assert "in act" in Path(result.run_dir, "log.txt").read_text()
     dist_pg.resume(result)
     assert "failure" not in client.get_run(result.run_id).data.tags
