@@ -101,6 +101,12 @@ class PolicyConfig(Group):
     critic_only: list[str] = setting(
         [], "Keys of a Dict observation that only the critic reads.", DERIVED | INHERITED
     )
+    critic_sees_time: bool = setting(
+        False,
+        "While `gamma` is `auto`, the critic sees how much of the time limit has passed, and takes "
+        "the limit for the end.",
+        DERIVED | INHERITED,
+    )
     observation_clip: Cap = setting(
         5.0, "Cap on a standardized observation, in standard deviations.", INHERITED, gt=0
     )

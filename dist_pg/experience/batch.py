@@ -34,10 +34,12 @@ class Batch(Generic[Array]):
     reward: Array  # [N]
     terminated: Array  # [N]
     truncated: Array  # [N], the episode was cut here
+    elapsed: Array  # [N], the share of the time limit that had passed before the step, or 0
     last: Array  # [N], the segment ends here
     opens_lane: Array  # [N]; lanes are sampled independently of one another
     # One row for each of S segments.
     final_observation: Array  # [S, row], what followed its last step
+    final_elapsed: Array  # [S], after its last step
     memory: Array  # [S, memory width], the policy's state before its first step
 
     lengths: np.ndarray  # [S]; on the host, so that slicing never waits for a GPU
@@ -84,11 +86,14 @@ def from_lanes(
     counted: np.ndarray,
     first_memory: np.ndarray,
     final_observation: np.ndarray,
+    first_age: np.ndarray | None = None,
+    time_limit: int | None = None,
     **by_time: np.ndarray,
 ) -> Batch[np.ndarray]:
     """From `[T, B, ...]` columns, with only the steps that `counted` marks.
 
-    Steps that do not count lie between episodes. `first_memory` has a row for each of the B lanes.
+    Steps that do not count lie between episodes. `first_memory` has a row for each of the B lanes,
+    and so has `first_age`, the steps that its episode had taken before.
     """
     lane, time = np.nonzero(counted.T)
     columns: Any = {name: array[time, lane] for name, array in by_time.items()}
@@ -96,8 +101,14 @@ def from_lanes(
     last = columns["terminated"] | columns["truncated"] | np.roll(opens_lane, -1)
     lengths = np.diff(np.flatnonzero(last), prepend=-1)
     first = lengths.cumsum() - lengths
+    start = (
+        np.zeros_like(first) if first_age is None else first_age[lane[first]] * opens_lane[first]
+    )
+    age, limit = np.arange(len(last)) + np.repeat(start - first, lengths), time_limit or np.inf
     return Batch(
         **columns,
+        elapsed=(age / limit).astype(np.float32),
+        final_elapsed=((start + lengths) / limit).astype(np.float32),
         last=last,
         opens_lane=opens_lane,
         final_observation=final_observation,

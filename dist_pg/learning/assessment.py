@@ -29,11 +29,17 @@ def assess(networks: ActorCritic, batch: Batch[Tensor]) -> Assessment:
     if actor.memory_width or not unpacking.is_packed(inputs):
         features = actor.features(inputs, Sequences(batch.lengths, batch.memory))
         last_memory = features[last_rows(batch), actor.visible_features :]
-        return Assessment(inputs, *_through_both(networks, features, observation), last_memory)
+        return Assessment(
+            inputs, *_through_both(networks, features, observation, batch.elapsed), last_memory
+        )
 
     encodings, outputs, values = [], [], []
-    for rows in observation.split(_PIXEL_ROWS):
-        critic_features, output, value = _through_both(networks, actor.normalize(rows), rows)
+    for rows, elapsed in zip(
+        observation.split(_PIXEL_ROWS), batch.elapsed.split(_PIXEL_ROWS), strict=True
+    ):
+        critic_features, output, value = _through_both(
+            networks, actor.normalize(rows), rows, elapsed
+        )
         encodings += [critic_features] if networks.critic.shares_encoder else []
         outputs.append(output)
         values.append(value)
@@ -43,14 +49,17 @@ def assess(networks: ActorCritic, batch: Batch[Tensor]) -> Assessment:
 
 @torch.no_grad()
 def final_values(networks: ActorCritic, batch: Batch[Tensor], last_memory: Tensor) -> Tensor:
-    """Of the observation that followed each segment."""
+    """Of the observation that followed each segment; or 0, if no time is left."""
     size = _PIXEL_ROWS if unpacking.is_packed(batch.final_observation) else len(last_memory)
-    parts = zip(batch.final_observation.split(size), last_memory.split(size), strict=True)
+    columns = batch.final_observation, last_memory, batch.final_elapsed
     values = [
-        networks.critic(networks.critic_features(networks.actor.step(rows, memory)[0], rows))
-        for rows, memory in parts
+        networks.critic(
+            networks.critic_features(networks.actor.step(rows, memory)[0], rows, elapsed)
+        )
+        for rows, memory, elapsed in zip(*(each.split(size) for each in columns), strict=True)
     ]
-    return torch.cat(values)
+    is_out_of_time = batch.truncated[last_rows(batch)] & (batch.final_elapsed >= 1)
+    return torch.cat(values).masked_fill_(is_out_of_time, 0)
 
 
 def last_rows(batch: Batch[Tensor]) -> Tensor:
@@ -59,10 +68,12 @@ def last_rows(batch: Batch[Tensor]) -> Tensor:
 
 
 def _through_both(
-    networks: ActorCritic, features: Tensor, observation: Tensor
+    networks: ActorCritic, features: Tensor, observation: Tensor, elapsed: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The critic's features, the actor's output and the value, with one pass of each encoder."""
     actor, critic = networks.actor, networks.critic
     encoded = actor.encode(features)
-    critic_features = critic.features(encoded if critic.shares_encoder else features, observation)
+    critic_features = critic.features(
+        encoded if critic.shares_encoder else features, observation, elapsed
+    )
     return critic_features, actor.head(encoded, features), critic(critic_features)

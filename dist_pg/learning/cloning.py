@@ -49,6 +49,7 @@ def clone(
         Optimizer(networks.critic, settings),
         shuffler,
         inputs=assess(networks, batch).critic_inputs,
+        elapsed=batch.elapsed,
         targets=returns,
         samples=settings.critic_passes * batch.steps,
         lr=settings.critic_lr,

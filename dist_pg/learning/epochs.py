@@ -32,6 +32,7 @@ def train_critic(
     shuffler: Shuffler,
     *,
     inputs: Tensor,
+    elapsed: Tensor,
     targets: Tensor,
     samples: float,
     lr: float,
@@ -47,7 +48,9 @@ def train_critic(
     for draw in draws:
         features = inputs.index_select(0, draw.rows)
         if unpacking.is_packed(features):
-            features = critic.features(networks.actor.normalize(features), features)
+            features = critic.features(
+                networks.actor.normalize(features), features, elapsed[draw.rows]
+            )
         with torch.enable_grad():
             error = loss.critic_loss(critic.standardized(features)[:, 0], targets[draw.rows])
             shuffler.ranks.add_up(optimizer.differentiate(draw.share * error))

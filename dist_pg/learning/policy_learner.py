@@ -199,6 +199,7 @@ class PolicyLearner:
             optimizer,
             self._shuffler,
             inputs=update.scored.critic_inputs,
+            elapsed=update.scored.batch.elapsed,
             targets=targets,
             samples=settings.critic_passes * update.fresh_steps,
             lr=settings.critic_lr * update.replay.schedule,

@@ -1,7 +1,7 @@
 """Today's view of stored steps: ratios, values, weights and returns, computed anew at each use."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -43,6 +43,9 @@ class Scored:
 
 @torch.no_grad()
 def score(networks: ActorCritic, batch: Batch[Tensor], config: Config) -> Scored:
+    if not (config.policy.critic_sees_time and "gamma" in config.on_auto):
+        # The task is then taken to go on past its time limit.
+        batch = replace(batch, elapsed=batch.elapsed * 0, final_elapsed=batch.final_elapsed * 0)
     inputs, critic_inputs, output, value, last_memory = assess(networks, batch)
     log_prob = networks.actor.distribution.log_prob(output, batch.action)
     log_ratio = log_prob - batch.log_prob

@@ -113,9 +113,7 @@ def _pixels(config: Config, task: Outline) -> Settings:
 
 def _short_episodes(config: Config, task: Outline) -> Settings:
     """Values that reach far past an episode's cut rest on the critic's own guesses."""
-    if task.longest_episode is None or task.longest_episode > _SHORT_EPISODE_STEPS:
-        return {}
-    return {"gamma": max(round(1 - 2.5 / task.longest_episode, 3), 0.9)}
+    return {"policy.critic_sees_time": (task.longest_episode or math.inf) <= _SHORT_EPISODE_STEPS}
 
 
 # Each sees what those before it have chosen, and wins over them.

@@ -64,7 +64,9 @@ class Policy:
         """The expected discounted return, in units of reward. Ask before `act` remembers it."""
         encoded = self._spaces.observations.encode(observation)[None]
         features, _ = self._step(encoded, self._memory)
-        critic_features = self._networks.critic_features(features, torch.from_numpy(encoded))
+        critic_features = self._networks.critic_features(
+            features, torch.from_numpy(encoded), torch.zeros(1)
+        )
         return self._networks.critic(critic_features).item()
 
     def _with_key(self, observation: Any) -> Any:

@@ -18,6 +18,7 @@ from dist_pg.policies.normalizer import Normalizer
 from dist_pg.spaces import Spaces
 
 _IMAGES_FOR_A_MEAN = 128
+_UNIT_VARIANCE = math.sqrt(12)  # for what is uniform over a range of 1
 _UNITS_IN_A_BYTE_RANGE = 5  # the most that the default `observation_clip` leaves whole
 
 
@@ -127,7 +128,7 @@ class Critic(nn.Module):
     """Values in units of reward, from a network that learns them standardized.
 
     It reads the actor's features, or with a shared encoder what that makes of them, and then
-    whatever is for the critic only.
+    whatever is for the critic only, with the time last.
     """
 
     def __init__(self, spaces: Spaces, config: PolicyConfig, actor: Actor) -> None:
@@ -143,15 +144,26 @@ class Critic(nn.Module):
         if self._own_features:
             self.own_normalizer = Normalizer((self._own_features,))
         width = actor.encoder.width if actor.encoder else actor.visible_features
+        self._sees_time = config.critic_sees_time
         # All values start at exactly 0, which no scale of reward makes large.
-        self.mlp = _mlp(width + self._own_features, config.critic_widths, 1, config, output_gain=0)
+        self.mlp = _mlp(
+            width + self._own_features + self._sees_time,
+            config.critic_widths,
+            1,
+            config,
+            output_gain=0,
+        )
         self.is_plain_mlp = self.encoder is None
 
-    def features(self, of_actor: Tensor, observation: Tensor) -> Tensor:
-        if not self.own_normalizer:
-            return of_actor
-        own = self.own_normalizer.standardize(self._own_part(observation))
-        return torch.cat([of_actor, own.clamp_(-self._clip, self._clip)], 1)
+    def features(self, of_actor: Tensor, observation: Tensor, elapsed: Tensor) -> Tensor:
+        """`elapsed` is the share of the time limit that has passed."""
+        parts = []
+        if self.own_normalizer:
+            own = self.own_normalizer.standardize(self._own_part(observation))
+            parts.append(own.clamp_(-self._clip, self._clip))
+        if self._sees_time:
+            parts.append((elapsed.clamp(max=1)[:, None] - 0.5) * _UNIT_VARIANCE)
+        return torch.cat([of_actor, *parts], 1) if parts else of_actor
 
     def update_normalizer(self, observation: Tensor) -> Tensor:
         if not self.own_normalizer:
@@ -197,10 +209,10 @@ class ActorCritic(nn.Module):
             self.critic = Critic(spaces, config, self.actor)
         self.config = config
 
-    def critic_features(self, features: Tensor, observation: Tensor) -> Tensor:
+    def critic_features(self, features: Tensor, observation: Tensor, elapsed: Tensor) -> Tensor:
         """From the actor's features and the observations behind them."""
         of_actor = self.actor.encode(features) if self.critic.shares_encoder else features
-        return self.critic.features(of_actor, observation)
+        return self.critic.features(of_actor, observation, elapsed)
 
     def update_normalizers(self, observation: Tensor) -> Tensor:
         """Returns the farthest outlier that they left out, in standard deviations, or 0."""

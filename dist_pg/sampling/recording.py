@@ -36,7 +36,11 @@ class Recording:
             part[lane] = 0
 
     def finish(
-        self, version: int, policy: NumpyPolicy, unfinished: dict[int, np.ndarray]
+        self,
+        version: int,
+        policy: NumpyPolicy,
+        unfinished: dict[int, np.ndarray],
+        time_limit: int | None,
     ) -> tuple[Batch[np.ndarray], np.ndarray, np.ndarray]:
         """The batch, and the age of each lane's first episode and whether it is shortened.
 
@@ -60,6 +64,8 @@ class Recording:
             final_observation=np.stack([final for lane in finals for final in lane]),
             counted=counted,
             first_memory=memory,
+            first_age=age,
+            time_limit=time_limit,
         )
         kept = counted.any(0)
         return batch, age[kept], is_shortened[kept]

@@ -136,7 +136,7 @@ class Sampler:
             lane: self._observation[lane] for lane in np.flatnonzero(self._episode_length).tolist()
         }
         batch, first_age, first_is_shortened = recording.finish(
-            snapshot.version, policy, unfinished
+            snapshot.version, policy, unfinished, self._task.longest_episode
         )
         idle = started - (self._idle_since or started)
         self._idle_since = time.perf_counter()
