@@ -90,6 +90,6 @@ def _with_todays_policies(encoded: Any) -> Any:
         name: settings[name] for name in settings if f"policy.{name}" not in stored_settings.REMOVED
     }
     return encoded | {
-        "policy": kept | {"images": spaces.guesses.images},
+        "policy": kept | {"images": spaces.guesses.images, "critic_sees_time": False},
         "spaces": spaces.to_json(),
     }

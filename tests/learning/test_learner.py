@@ -81,7 +81,7 @@ def test_a_time_limit_is_no_ending():
 
 def test_scoring_bootstraps_a_time_limit_from_its_final_observation():
     learner, _ = parts("Constant", gamma=0.9, policy={"hidden": [], "observation_clip": 100})
-    main(learner).networks.critic.mlp.layers[0][0].data.fill_(1)  # so that V(o) = o
+    main(learner).networks.critic.mlp.layers[0][0].data[0] = 1  # so that V(o) = o
     batch = batch_of([[[2]], [[50]]], truncated=[[True], [False]], final_observation=[[2], [50]])
     scored = score(main(learner).networks, on_cpu(batch), learner.config)
     assert (scored.value_target - scored.value)[0].item() == pytest.approx(-0.2, abs=1e-5)

@@ -121,7 +121,9 @@ def test_shared_critic_sees_todays_encoder_and_what_only_the_critic_reads():
     batch = minibatch(**{"policy.network": SmallNetwork, "policy.shared_encoder": True})
     networks, observation = batch.networks, torch.tensor(column(batch, "observation"))
     networks.critic.rescale(torch.tensor([1.0, 7.0]))
-    features = networks.critic_features(networks.actor.normalize(observation), observation)
+    features = networks.critic_features(
+        networks.actor.normalize(observation), observation, batch["elapsed"]
+    )
     error = networks.critic(features).detach().numpy() - column(batch, "value_target")
     assert ((error / 3) ** 2).mean() / 4 == value(batch, "shared_critic")
 

@@ -83,18 +83,19 @@ def test_only_discrete_observations_get_a_barrier(target, settings, barrier):
 
 
 @pytest.mark.parametrize(
-    ("target", "settings", "gamma"),
+    ("target", "settings", "sees_time"),
     [
-        ("Pendulum-v1", {}, 0.995),
-        ("Pendulum-v1", {"env_kwargs.max_episode_steps": 50}, 0.95),
-        ("Pendulum-v1", {"env_kwargs.max_episode_steps": 2}, 0.9),
-        ("Pendulum-v1", {"env_kwargs.max_episode_steps": 50, "gamma": 0.5}, 0.5),
-        ("mpe2.simple_spread_v4:parallel_env", {}, 0.9),
-        ("mpe2.simple_spread_v4:parallel_env", {"env_kwargs.max_cycles": 100}, 0.975),
+        ("Pendulum-v1", {}, False),
+        ("Pendulum-v1", {"env_kwargs.max_episode_steps": 96}, True),
+        ("Pendulum-v1", {"wrappers": [{"TimeLimit": {"max_episode_steps": 10}}]}, True),
+        ("mpe2.simple_spread_v4:parallel_env", {}, True),
     ],
 )
-def test_a_short_time_limit_shortens_the_horizon(target, settings, gamma):
-    assert shown(target, settings)["gamma"] == gamma
+def test_a_short_time_limit_is_shown_to_the_critic_and_keeps_the_horizon(
+    target, settings, sees_time
+):
+    values = shown(target, settings)
+    assert (values["gamma"], values["policy"]["critic_sees_time"]) == (0.995, sees_time)
 
 
 def test_images_are_evaluated_more_rarely_unless_told_otherwise():

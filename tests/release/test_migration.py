@@ -157,7 +157,8 @@ def test_an_image_that_its_bounds_scaled_is_scaled_much_the_same_after_an_update
     learner, sampler = parts(
         "AnySpaces",
         env_kwargs=config.env_kwargs,
-        policy=policy | {"shared_encoder": False, "widest_action_range": 1e6},
+        policy=policy
+        | {"shared_encoder": False, "widest_action_range": 1e6, "critic_sees_time": False},
     )
     learner.start_from(state)
     learner.update(sampler.sample(learner.snapshot(), 16).batches)

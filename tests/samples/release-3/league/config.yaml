@@ -46,6 +46,7 @@ policy:
   network_kwargs: {}
   shared_encoder: auto
   critic_only: auto
+  critic_sees_time: auto
   observation_clip: 5.0
   widest_action_range: auto
   action_scale: 1.0
@@ -117,7 +118,7 @@ run:
 # these. To hold a value, write it in place of its auto above.
 chosen:
   estimator: causal
-  gamma: 0.9
+  gamma: 0.995
   gae_lambda: 0.9
   sampling:
     envs: 4
@@ -127,6 +128,7 @@ chosen:
     initial_std: 0.6
     shared_encoder: false
     critic_only: []
+    critic_sees_time: true
     widest_action_range: 1e+30
   learner:
     window: 4
