@@ -18,6 +18,7 @@ class Order(NamedTuple):
     envs: int
     first_index: int  # for the environments that the worker has to build, if any
     env_attributes: dict[str, Any]  # those that the worker has not had yet
+    revision: int
 
 
 def pack(value: Any) -> bytes:

@@ -96,6 +96,7 @@ class WorkerPool:
         self._inline_bytes = connection.inline_bytes
         self._known_pending = 0
         self._env_attributes: dict[str, Any] = {}
+        self._revision = 0
         self.resize(assignment.config)
 
     @property
@@ -129,9 +130,10 @@ class WorkerPool:
                 yield delivery
             self._fill_queue(worker, 1)
 
-    def set_env(self, attributes: Mapping[str, Any]) -> None:
+    def set_env(self, attributes: Mapping[str, Any], revision: int) -> None:
         """Each worker gets them with its next request, and a new one before its first reset."""
         self._env_attributes |= attributes
+        self._revision = revision
         for worker in self._workers:
             worker.unsent_attributes |= attributes
 
@@ -188,7 +190,7 @@ class WorkerPool:
                 worker.busy_since = time.monotonic()
             first_index = self._follow_share(worker)
             order = messages.Order(
-                self._fragment, worker.envs, first_index, worker.unsent_attributes
+                self._fragment, worker.envs, first_index, worker.unsent_attributes, self._revision
             )
             snapshot = None if worker.snapshot is self._published else self._packed_snapshot
             answer = worker.handle.sample.remote(messages.pack(order), snapshot)
@@ -260,6 +262,7 @@ class WorkerPool:
                 self._env_attributes,
                 worker.envs,
                 self._follow_share(worker),
+                self._revision,
             )
             worker.requests.append(_Request(started))
         elif worker.stage == "starting":

@@ -35,13 +35,15 @@ class RolloutWorker:
         env_attributes: dict[str, Any],
         envs: int,
         first_index: int,
+        revision: int,
     ) -> Failure | None:
         """The assignment stays serialized until the modules that it names can be imported."""
         os.environ.update(variables)
+        self._revision = revision
         try:
             with importing_from(folders):
                 shared = cloudpickle.loads(assignment)
-                self._sampler = Sampler(shared, number, env_attributes, envs, first_index)
+                self._sampler = Sampler(shared, number, env_attributes, envs, first_index, revision)
         except Exception as error:
             return _failure(error)
         # Only now, since the sampler may have loaded torch.
@@ -51,11 +53,12 @@ class RolloutWorker:
     def sample(self, order: bytes, snapshot: bytes | None) -> Delivery | bytes | Failure:
         """With no snapshot, under the last one."""
         try:
-            fragment, envs, first_index, env_attributes = messages.unpack(order)
+            fragment, envs, first_index, env_attributes, revision = messages.unpack(order)
             if snapshot:
                 self._snapshot = messages.unpack(snapshot)
-            if env_attributes:
-                self._sampler.set_env(env_attributes)
+            if env_attributes or revision != self._revision:
+                self._sampler.set_env(env_attributes, revision)
+                self._revision = revision
             self._sampler.resize(envs, first_index)
             return messages.pack_if_small(self._sampler.sample(self._snapshot, fragment))
         except Exception as error:

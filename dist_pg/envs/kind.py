@@ -1,5 +1,6 @@
 """All that dist_pg needs to know of a kind of simulator. The kinds are in `kinds/`."""
 
+import copy
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
@@ -73,7 +74,7 @@ class Kind(ABC):
         """One environment with Gymnasium's interface, around `recipe.call(index)`.
 
         Its seed arrives with the first `reset`; a simulator that takes one only as it is built has
-        to be built again there. `run.set_env` sets attributes of this object, so pass on those that
+        to be built again there. `run.set_env` calls its `set_wrapper_attr`, so pass on those that
         are the simulator's. Videos need `render`, and "rgb_array" in `metadata["render_modes"]`;
         for one, `more` has `render_mode`.
         """
@@ -94,7 +95,9 @@ class Kind(ABC):
 
     def finished_one(self, recipe: Recipe, index: int, **more: Any) -> gymnasium.Env:
         env = self.one(recipe, index, **more)
-        if self.wraps_the_simulator:
-            return env
-        env = wrapped(env, recipe.wrappers, gymnasium.wrappers)
-        return masks.into_observation(env, recipe.action_mask)
+        if not self.wraps_the_simulator:
+            env = wrapped(env, recipe.wrappers, gymnasium.wrappers)
+            env = masks.into_observation(env, recipe.action_mask)
+        for name, value in copy.deepcopy(recipe.changed_attributes).items():
+            env.set_wrapper_attr(name, value)
+        return env

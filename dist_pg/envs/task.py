@@ -36,6 +36,8 @@ class Recipe:
     takes_index: bool
     # Variables that reach a worker this way, since Ray's dashboard would show its own.
     secrets: dict[str, str] = field(repr=False)
+    # What a run's callbacks have set, for `make` to set too.
+    changed_attributes: dict[str, Any] = field(default_factory=dict, kw_only=True)
 
     def make(self, index: int = COMMAND_INDEX, **more: Any) -> gymnasium.Env:
         """One environment with Gymnasium's interface, whatever the kind."""

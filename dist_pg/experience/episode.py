@@ -19,6 +19,7 @@ class Episode:
     log_prob: np.ndarray | None  # [T]; a dataset from elsewhere may have none
     reward: np.ndarray  # [T]
     terminated: bool  # or else it was cut
+    reached_limit: bool = False  # `sampling.episode_limit`, as it was collected
 
 
 def as_batch(

@@ -19,7 +19,8 @@ class LifeTable:
         self._visits, self._max_age = visits, max_age
         self._sums = np.zeros((3, 0))  # by age: the steps, their rewards, and those that ended
 
-    def add(self, delivery: Delivery) -> None:
+    def add(self, delivery: Delivery, since: int = 0) -> None:
+        """Only the episodes that began under the environments' revision `since`, or a later one."""
         [batch] = delivery.batches
         first = batch.lengths.cumsum() - batch.lengths
         # A lane's first segment goes on with an episode, and any other begins one.
@@ -29,7 +30,9 @@ class LifeTable:
         age = np.arange(batch.steps) + np.repeat(ages - first, batch.lengths)
         # A first episode that is cut short has not ended; it is only seen no further.
         has_ended = batch.terminated | (batch.truncated & ~np.repeat(is_shortened, batch.lengths))
-        kept = age < self._max_age
+        revisions = np.full_like(first, delivery.revision)
+        revisions[opens_lane] = delivery.first_revision
+        kept = (age < self._max_age) & np.repeat(revisions >= since, batch.lengths)
         size = max(self._sums.shape[1], age[kept].max(initial=0) + 1)
         weights = None, batch.reward[kept], has_ended[kept]
         new = np.stack([np.bincount(age[kept], each, size) for each in weights])

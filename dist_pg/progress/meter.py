@@ -13,12 +13,7 @@ from statistics import fmean
 from dist_pg.config import Config
 from dist_pg.envs.infos import InfoSums
 from dist_pg.experience.delivery import Delivery
-from dist_pg.progress.life_table import LifeTable
-
-RECENT_EPISODES = 32
-# With more environments, the recent episodes took too long to describe the recent policy.
-MOST_ENVS_FOR_EPISODES = 64
-_MAX_AGE = 100_000
+from dist_pg.progress.recent_episodes import RECENT_EPISODES, RecentEpisodes
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +34,7 @@ class Totals:
     best_return: float | None = None  # in evaluation
     evaluation_return: float | None = None  # in the latest one
     estimate: Sequence[float] | None = None  # return and length by the life table, if it is in use
+    are_returns_outdated: bool = False  # Not all of them are of the present task.
 
     @property
     def return_mean(self) -> float | None:
@@ -70,7 +66,9 @@ class Meter:
         self.steps_per_s: float | None = None
         self.recent_waiting: tuple[float, float] | None = None  # as `take_waiting` last gave it
         self._earlier_restarts = totals.worker_restarts
-        self._life_table: LifeTable | None = None
+        self.longest_batch_seconds = 0.0
+        self._recent = RecentEpisodes(_episodes_to_go_on_with(totals))
+        self._info_names: set[str] = set()
         self._noticed: set[str] = set()
         self._started: float | None = None
         self._steps = self._alive = 0
@@ -83,11 +81,34 @@ class Meter:
         self._row_updates: list[dict[str, float]] = []
 
     def follow(self, config: Config) -> None:
-        """Choose how to measure the return, by the run's number of environments."""
-        if config.parallel_envs <= MOST_ENVS_FOR_EPISODES or config.sampling.whole_episodes:
-            self._life_table = None
-        elif self._life_table is None:
-            self._life_table = LifeTable(visits=RECENT_EPISODES, max_age=_MAX_AGE)
+        self._recent.follow(config)
+
+    @property
+    def has_settled_task(self) -> bool:
+        return self._recent.is_settled
+
+    @property
+    def dependable_return(self) -> float | None:
+        """`episode/return`, if it rests on a full count of episodes, all of the present task."""
+        is_full = self._recent.of_present_task.rests_on(RECENT_EPISODES)
+        return self.totals.return_mean if is_full else None
+
+    def note_change(self, revision: int) -> None:
+        """The environments have changed, so what they have shown is of another task."""
+        self._recent.note_change(revision)
+        self.totals.are_returns_outdated = True
+        if not self._recent.is_moving:
+            self.latest = {n: x for n, x in self.latest.items() if n not in self._info_names}
+
+    def go_back_to(self, earlier: Totals, revision: int) -> None:
+        """What a lost policy has earned counts no more, nor do the episodes that it has begun."""
+        self.totals = dataclasses.replace(
+            earlier,
+            best_return=self.totals.best_return,
+            worker_restarts=self.totals.worker_restarts,
+        )
+        self._recent = RecentEpisodes(_episodes_to_go_on_with(earlier), revision)
+        self.take_row()
 
     @contextmanager
     def timing(self, activity: str) -> Iterator[None]:
@@ -102,19 +123,14 @@ class Meter:
             self._started = time.perf_counter() - delivery.busy_seconds
         self._add_seconds("worker busy", delivery.busy_seconds)
         self._add_seconds("worker idle", delivery.idle_seconds)
-        if self._life_table:
-            self._life_table.add(delivery)
+        self.longest_batch_seconds = max(self.longest_batch_seconds, delivery.busy_seconds)
+        self._recent.add(delivery)
         for kind in delivery.notices.keys() - self._noticed:
             log.warning("%s", delivery.notices[kind])
             self._noticed.add(kind)
         totals.spoiled_episodes += delivery.spoiled_episodes
         totals.episodes += len(delivery.episodes)
-        recent = delivery.episodes[-RECENT_EPISODES:]
-        totals.returns = [*totals.returns, *(earned for earned, _ in recent)][-RECENT_EPISODES:]
-        totals.lengths = [*totals.lengths, *(length for _, length in recent)][-RECENT_EPISODES:]
-        for name, (total, count) in delivery.infos.items():
-            self._row_infos.add_total(name, total, count)
-            self._update_infos.add_total(name, total, count)
+        self._count_infos(delivery)
         if accepted:
             self._steps += delivery.steps
         else:
@@ -123,11 +139,12 @@ class Meter:
     def count_update(self, metrics: dict[str, float], *, alive: int, restarts: int) -> None:
         assert self._started is not None
         self.latest |= metrics
-        self.latest |= self._update_infos.take_means()
+        self.latest |= (infos := self._update_infos.take_means())
+        self._info_names.update(infos)
         self._alive = alive
         self.steps_per_s = self._steps / (time.perf_counter() - self._started)
         self._row_updates.append(metrics)
-        self.totals.estimate = self._life_table.return_and_length() if self._life_table else None
+        self._refresh_returns()
         self.totals.updates += 1
         self.totals.lag_sum += metrics["lag/mean"]
         self.totals.ess_sum += metrics["weights/ess"]
@@ -157,11 +174,31 @@ class Meter:
         self._row_seconds.clear()
         return _finite(row | waiting | self._running_totals() | self._row_infos.take_means())
 
+    def _count_infos(self, delivery: Delivery) -> None:
+        """Not those from before the task changed. Only `info/` is about steps, and not episodes."""
+        since = self._recent.counted.since
+        if delivery.revision < since:
+            return
+        are_episodes_new = all(revision >= since for revision in delivery.episode_revisions)
+        for name, (total, count) in delivery.infos.items():
+            if are_episodes_new or name.startswith("info/"):
+                self._row_infos.add_total(name, total, count)
+                self._update_infos.add_total(name, total, count)
+
+    def _refresh_returns(self) -> None:
+        """While there is no return, the totals keep the last that there was."""
+        totals, recent = self.totals, self._recent
+        recent.refresh()
+        if recent.has_return:
+            totals.returns = [earned for earned, _ in recent.counted.episodes]
+            totals.lengths = [length for _, length in recent.counted.episodes]
+            totals.estimate, totals.are_returns_outdated = recent.counted.estimate, recent.is_moving
+
     def _running_totals(self) -> dict[str, float]:
-        totals = self.totals
+        totals, has_return = self.totals, self._recent.has_return
         metrics = {
-            "episode/return": totals.return_mean,
-            "episode/length": totals.length_mean,
+            "episode/return": totals.return_mean if has_return else None,
+            "episode/length": totals.length_mean if has_return else None,
             "episode/count": totals.episodes,
             "episode/spoiled": totals.spoiled_episodes or None,
             "lag/dropped_steps": totals.dropped_steps,
@@ -189,6 +226,11 @@ class Meter:
         self._recent_seconds[activity] += seconds
         self._seconds[activity] += seconds
         self._row_seconds[activity] += seconds
+
+
+def _episodes_to_go_on_with(totals: Totals) -> list[tuple[float, int]]:
+    episodes = zip(totals.returns, totals.lengths, strict=True)
+    return [] if totals.are_returns_outdated else list(episodes)
 
 
 def _waiting_shares(seconds: defaultdict[str, float]) -> tuple[float, float]:

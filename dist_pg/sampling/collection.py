@@ -44,6 +44,7 @@ def collect_episodes(
                 log_prob=policy.log_prob(np.concatenate(log.outputs), action),
                 reward=np.array(played.rewards, np.float64),
                 terminated=played.terminated,
+                reached_limit=played.was_cut and not task.time_limit,
             )
 
 

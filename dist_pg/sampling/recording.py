@@ -70,5 +70,8 @@ class Recording:
         kept = counted.any(0)
         return batch, age[kept], is_shortened[kept]
 
+    def of_lanes_with_steps(self, values: np.ndarray) -> np.ndarray:
+        return values[np.any([self._counted(step) for step in self._steps], axis=0)]
+
     def _counted(self, step: Step) -> np.ndarray:
         return self._everywhere if step.counted is None else step.counted

@@ -57,6 +57,7 @@ class Sampler:
         env_attributes: Mapping[str, Any] | None = None,
         envs: int | None = None,
         first_index: int = FIRST_TRAINING_INDEX,
+        revision: int = 0,
     ) -> None:
         """`worker` numbers the samplers of one attempt; a replacement takes a new number."""
         config, task, seeds = assignment.config, assignment.task, assignment.seeds
@@ -77,12 +78,14 @@ class Sampler:
         self._memory = np.zeros((0, self._memory_width), np.float32)
         self._episode_return, self._episode_length = np.zeros(0), np.zeros(0, np.int64)
         self._is_shortened = np.zeros(0, bool)
+        self._episode_revision = np.zeros(0, np.int64)
 
         self._backend, self._threads = (
             assignment.backend.envs,
             config.cluster.threads_per_worker,
         )
-        self._attributes = dict(env_attributes or {})
+        self._attributes, self._revision = dict(env_attributes or {}), revision
+        self._ended_revisions: list[int] = []
         self._build_envs(envs or config.most_envs_per_worker, first_index)
 
     def resize(self, count: int, first_index: int = FIRST_TRAINING_INDEX) -> None:
@@ -110,6 +113,7 @@ class Sampler:
         policy.adopt(snapshot.policies[MAIN_POLICY])
         recording = Recording(self._memory, self._episode_length, self._is_shortened)
         episodes: list[tuple[float, int]] = []
+        first_revision, self._ended_revisions = self._episode_revision.copy(), []
         spoiled_before, overtime = self._spoilage.count, 0
 
         while True:
@@ -149,13 +153,17 @@ class Sampler:
             idle_seconds=idle,
             first_age=first_age,
             first_is_shortened=first_is_shortened,
+            revision=self._revision,
+            episode_revisions=self._ended_revisions,
+            first_revision=recording.of_lanes_with_steps(first_revision),
             spoiled_episodes=spoiled_episodes,
             notices=self._notices(batch, spoiled_episodes),
         )
 
-    def set_env(self, attributes: Mapping[str, Any]) -> None:
+    def set_env(self, attributes: Mapping[str, Any], revision: int = 0) -> None:
         self._attributes |= attributes
         self._envs.set_attributes(attributes)
+        self._revision = revision
 
     def close(self) -> None:
         self._envs.close()
@@ -183,6 +191,8 @@ class Sampler:
         self._memory, self._is_shortened = map(with_new_rows, (self._memory, self._is_shortened))
         self._episode_return = with_new_rows(self._episode_return)
         self._episode_length = with_new_rows(self._episode_length)
+        self._episode_revision = with_new_rows(self._episode_revision)
+        self._episode_revision[kept:] = self._revision
         time_limit = self._task.time_limit
         staggers = self._config.stagger and not self._config.whole_episodes
         if staggers and time_limit and isinstance(self._envs, CanCutEpisodes):
@@ -200,7 +210,8 @@ class Sampler:
             # One that ends before its cut is left out too, or the short ones would be too many.
             if not self._is_shortened[env]:
                 ended.append((float(self._episode_return[env]), int(self._episode_length[env])))
-            self._is_shortened[env] = False
+                self._ended_revisions.append(int(self._episode_revision[env]))
+            self._is_shortened[env], self._episode_revision[env] = False, self._revision
             self._episode_return[env] = self._episode_length[env] = 0
         if self._memory_width:
             self._memory[self._episode_length == 0] = 0

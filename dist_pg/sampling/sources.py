@@ -19,7 +19,7 @@ class Source(Protocol):
     def deliveries(self, snapshot: Snapshot) -> Iterator[Delivery]:
         """Give the workers this policy, then yield batches for as long as the caller takes them."""
 
-    def set_env(self, attributes: Mapping[str, Any]) -> None:
+    def set_env(self, attributes: Mapping[str, Any], revision: int) -> None:
         """On every environment: those of today's workers, and of any that join later."""
 
     def close(self) -> None: ...
@@ -39,8 +39,8 @@ class InProcess:
         while True:
             yield self._sampler.sample(snapshot, self._fragment)
 
-    def set_env(self, attributes: Mapping[str, Any]) -> None:
-        self._sampler.set_env(attributes)
+    def set_env(self, attributes: Mapping[str, Any], revision: int) -> None:
+        self._sampler.set_env(attributes, revision)
 
     def close(self) -> None:
         self._sampler.close()

@@ -13,7 +13,7 @@ from dist_pg.errors import InputError, LearnerLost, in_user_code
 from dist_pg.policies.loaded_policy import Policy
 from dist_pg.policies.networks import ActorCritic
 from dist_pg.process import user_code
-from dist_pg.progress.meter import RECENT_EPISODES
+from dist_pg.progress.recent_episodes import RECENT_EPISODES
 from dist_pg.storage import plain_data
 from dist_pg.storage.checkpoints import CallbackData
 from dist_pg.storage.run_folder import RunFolder
@@ -74,8 +74,8 @@ class Run:
             self._live.assignment.require_settable(name)
         encoded = {name: plain_data.encode(value, name) for name, value in attributes.items()}
         # As they will read back, so that a resumed run's environments get the very same.
-        assert self._live.source
-        self._live.source.set_env(decoded_attributes(encoded))
+        is_change = self._env_attributes | encoded != self._env_attributes
+        self._live.set_env(decoded_attributes(encoded), is_change=is_change)
         self._env_attributes |= encoded
 
     def set(self, **settings: Any) -> None:

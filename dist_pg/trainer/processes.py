@@ -56,7 +56,7 @@ def start_on_ray(
         state.learner = group
     pool = stack.enter_context(closing(WorkerPool(state.assignment, connection, while_waiting)))
     state.source = state.pool = pool
-    pool.set_env(env_attributes)
+    pool.set_env(env_attributes, revision=0)
 
 
 def _connect(state: RunState, embedded: EmbeddedRay | None, stack: ExitStack) -> "Connection":

@@ -1,7 +1,8 @@
 """What the roles of a live run share. None of them knows another's fields."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dist_pg.config import Config
 from dist_pg.learning.interface import BaseLearner
@@ -22,3 +23,9 @@ class RunState:
     # `processes.py` sets these, and replaces the learner if that is to run elsewhere.
     source: Source | None = None
     pool: "WorkerPool | None" = None  # the source, if that has workers
+    env_revision: int = 0  # Episodes that began under different ones are not averaged together.
+
+    def set_env(self, attributes: Mapping[str, Any], *, is_change: bool) -> None:
+        assert self.source
+        self.source.set_env(attributes, self.env_revision + is_change)
+        self.env_revision += is_change

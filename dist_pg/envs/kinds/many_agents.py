@@ -106,6 +106,10 @@ class AllAgents(gymnasium.Env):
         self.present = {} if is_over else self._of_present(observations)
         return self.present, sum(turn.reward for turn in self.turns.values()), is_over, False, {}
 
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        set_on_owner(self.env, name, value)
+        return True
+
     def render(self) -> Any:
         return self.env.render()
 

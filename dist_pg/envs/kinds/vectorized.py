@@ -250,6 +250,10 @@ class OneOfVector(gymnasium.Env):
             self._last = self._only(observation)
         return self._last, float(reward[0]), bool(terminated[0]), bool(truncated[0]), {}
 
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        self._simulator.set_attribute(name, value)
+        return True
+
     def render(self) -> Any:
         frames: Any = self._simulator.env.render()
         return frames[0].numpy(force=True) if hasattr(frames[0], "numpy") else frames[0]
