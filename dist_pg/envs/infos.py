@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 MAX_NAMES = 64
-_SUCCESS_KEYS, _SUCCESS = ("is_success", "success"), "episode/success"
+SUCCESS_KEYS, _SUCCESS = ("is_success", "success"), "episode/success"
+# At an episode's end, MuJoCo's environments have "stable" or "unstable" under this key.
+PHYSICS, UNSTABLE = "dist_pg/physics", "episode/unstable"
 
 Sums = dict[str, tuple[float, int]]  # each metric's total, and how many values it has
 
@@ -47,12 +49,14 @@ class InfoSums:
 
     def add_ending(self, info: dict[Any, Any]) -> None:
         """Of an episode's last step, where success is what people mean by it."""
-        key = next((key for key in _SUCCESS_KEYS if _is_number(info.get(key))), None)
+        key = next((key for key in SUCCESS_KEYS if _is_number(info.get(key))), None)
         if key:
             self.add_total(_SUCCESS, _as_float(info[key]), 1)
+        if PHYSICS in info:
+            self.add_total(UNSTABLE, info[PHYSICS] == "unstable", 1)
 
     def add_endings(self, infos: dict[Any, Any], ended: np.ndarray) -> None:
-        key = next((key for key in _SUCCESS_KEYS if _is_by_lane(infos.get(key))), None)
+        key = next((key for key in SUCCESS_KEYS if _is_by_lane(infos.get(key))), None)
         if key and (chosen := ended & infos.get(f"_{key}", True)).any():
             self.add_total(_SUCCESS, float(infos[key][chosen].sum()), int(chosen.sum()))
 

@@ -87,6 +87,9 @@ class Kind(ABC):
         """`setting` is `sampling.backend`. A back end of its own follows `protocol.Envs`."""
         return one_by_one()
 
+    def require_trainable(self, task: Task) -> None:  # noqa: B027
+        """Raise `InputError` for a task on which no new run should begin."""
+
     def require_settable(self, task: Task, backend: Backend, attribute: str) -> None:
         """A misspelt name would otherwise become a new attribute that nothing reads."""
         if attribute not in task.attributes:

@@ -10,6 +10,7 @@ from dist_pg.config import Config
 from dist_pg.config.fields import INHERITED
 from dist_pg.config.layers import merge
 from dist_pg.distributed.address import has_cluster
+from dist_pg.envs.kinds import KINDS
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError, summary
 from dist_pg.experience.batch import MAIN_POLICY, Batch
@@ -42,6 +43,8 @@ def afresh(
     config: Config, task: Task, attempt: int = 0, source: Checkpoint | None = None
 ) -> Beginning:
     """With the weights and normalizers of `source`, but not its progress or optimizer state."""
+    if not attempt:
+        KINDS[task.kind].require_trainable(task)
     assignment, guides = Assignment.of(config, task, attempt), _guides(config, task)
     evaluation_task, callbacks = targets.evaluation_task(config, task), load_callbacks(config)
     targets.require_learner_functions(config)

@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 import pytest
 
+import dist_pg
 from dist_pg.envs import finding
 from dist_pg.envs.batched import BY_ENTRY_POINT, contacts, locomotion, matching, stepping
 from dist_pg.envs.batched.built_in_envs import BuiltInEnvs
@@ -15,6 +16,7 @@ from dist_pg.envs.kinds import KINDS
 from dist_pg.envs.one_by_one import GymnasiumEnvs
 from dist_pg.envs.protocol import Share
 from dist_pg.process import user_code
+from tests.support import learn
 
 COMMON = {
     "frame_skip": 3,
@@ -237,6 +239,9 @@ def assert_same_steps(found):
         ),
         ('name="floor"', 'name="floor" priority="1" friction="0.2"', False),
         ('name="floor"', 'name="floor" solref="-900 -40"', False),
+        ("<option ", '<option fricmix="min" ', False),
+        ("<option ", '<option solmix="series" ', False),
+        ("<default>", '<default><pair solreffriction="0.1 1"/>', False),
         (
             "<actuator>",
             '<contact><exclude body1="world" body2="aux_1"/></contact><actuator>',
@@ -247,6 +252,16 @@ def assert_same_steps(found):
 def test_a_users_model_keeps_the_batched_path_and_its_own_contact_rules(old, new, lists_pairs):
     envs = assert_same_steps(finding.find("Ant-v5", edited_ant(old, new)))
     assert bool(envs._model.npair) == lists_pairs
+
+
+def test_a_motor_with_no_range_is_refused_unless_the_run_has_begun(monkeypatch):
+    kwargs = edited_ant('ctrllimited="true" ctrlrange="-1.0 1.0" joint="hip_4"', 'joint="hip_4"')
+    with pytest.raises(dist_pg.InputError, match=r"controls \[0\] have no ctrlrange"):
+        learn("Ant-v5", env_kwargs=kwargs)
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(KINDS["gymnasium"], "require_trainable", lambda task: None)
+        result = learn("Ant-v5", env_kwargs=kwargs, steps=128)
+    assert dist_pg.resume(result, steps=256).status == "FINISHED"
 
 
 class Lunar(gymnasium.Wrapper):

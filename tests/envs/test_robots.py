@@ -1,16 +1,23 @@
 """A `MujocoTask` of the user's own, against plain MuJoCo and against physics."""
 
+import importlib
 import re
+import sys
+from collections import deque
 from pathlib import Path
+from types import SimpleNamespace
 
+import cloudpickle
 import mujoco
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 
 import dist_pg
 from dist_pg.config import PolicyConfig
 from dist_pg.envs import finding
-from dist_pg.envs.kinds.robots import RobotEnvs
+from dist_pg.envs.batched.robot_envs import RobotEnvs
+from dist_pg.envs.kinds import KINDS
 from dist_pg.envs.one_by_one import GymnasiumEnvs
 from dist_pg.envs.protocol import Share
 from dist_pg.process import user_code
@@ -54,10 +61,10 @@ def model_file(in_empty_folder):
     Path("puck.xml").write_text(PUCK)
 
 
-def found(critic_only=(), **kwargs):
+def found(critic_only=(), task=Puck, **kwargs):
     return finding.find(
-        user_code.name_of(Puck),
-        kwargs | beside(),
+        user_code.name_of(task),
+        beside() | kwargs,
         ["."],
         policy=PolicyConfig(critic_only=list(critic_only)),
     )
@@ -141,10 +148,25 @@ def test_it_learns_and_follows_set_env_and_goes_through_the_commands(command):
 class Careless(Puck):
     fault = None
 
+    def __init__(self, physics):
+        super().__init__(physics)
+        if self.fault == "model":
+            self.model = mujoco.MjModel.from_xml_string(PUCK)
+        if self.fault == "file":
+            self.xml_file = "another.xml"
+
+    def start(self, index, generator):
+        if self.fault == "mass":
+            self.model.body_mass[1] -= 3
+        if self.fault == "late":
+            self.frame_skip = 2
+
     def observed(self):
         return [self.qpos[0]] if self.fault == "observed" else super().observed()
 
     def outcome(self, action):
+        if self.fault == "truncated":
+            return self.qvel[:, 0], None, True
         return self.qvel if self.fault == "alone" else (self.qvel[:, :1], None)
 
 
@@ -155,12 +177,215 @@ class Careless(Puck):
         ({"xml_file": "lost.xml"}, "is not at .*lost.xml"),
         ({"fault": "observed"}, "a first axis"),
         ({"fault": "alone"}, r"should return \(reward, terminated\)"),
+        ({"fault": "truncated"}, r"truncated of shape \(\)"),
+        ({"fault": "model"}, "cannot replace the model"),
+        ({"fault": "file"}, "or the xml_file"),
+        ({"fault": "mass"}, "body_mass negative"),
+        ({"fault": "late"}, "changed its frame_skip"),
+        ({"frame_skip": 0}, "frame_skip is 0"),
+        ({"max_episode_steps": 0}, "max_episode_steps is 0"),
+        ({"timestep": -0.01}, "timestep is -0.01"),
+        ({"keyframe": "home"}, r"no keyframe 'home', only \['aloft'\]"),
+        *(({"mass_range": bad}, "mass_range is") for bad in ([-1, 1], [0, 1], [2, 1], 2, [1])),
+        *(({"friction_range": bad}, "friction_range is") for bad in ([-0.2, 0.2], ["a", "b"])),
         ({}, r"reward of shape \(1, 1\)"),
     ],
 )
 def test_mistakes_are_named(kwargs, message):
     with pytest.raises(dist_pg.InputError, match=message):
         learn(Careless, env_kwargs=beside() | kwargs)
+
+
+def test_an_action_space_that_would_be_spread_over_the_controls_is_refused():
+    Path("puck.xml").write_text(PUCK.replace("</actuator>", '<motor joint="x"/></actuator>'))
+    with pytest.raises(dist_pg.InputError, match="the model has 2 controls"):
+        found(action_space=Box(-1, 1, (1,)))
+
+
+def test_a_range_that_is_set_later_is_refused_and_not_kept():
+    envs = RobotEnvs(found(), Share([0]))
+    with pytest.raises(dist_pg.InputError, match="mass_range is"):
+        envs.set_attributes({"mass_range": (-1, 1)})
+    assert envs.task.mass_range == (1, 1)
+
+
+class Filter:
+    __slots__ = ("value",)
+
+
+class Remembering(Puck):
+    """Keeps a memory in every way that it can. Each simulation's episodes have their own length."""
+
+    def __init__(self, physics):
+        super().__init__(physics)
+        count = physics.nsim
+        self.buffer = np.zeros((count, 3))
+        self.newest_two = self.buffer[:, 1:]
+        self.queue = deque([np.zeros(count)] * 2, maxlen=2)
+        self.nested = SimpleNamespace(calls={"observed": [0] * count})
+        self.filter, self.length, self.steps = Filter(), np.zeros(count), np.zeros(count)
+        self.filter.value = np.zeros(count)
+
+    def start(self, index, generator):
+        self.length[index] = generator.integers(2, 7)
+        self.buffer[index] = self.filter.value[index] = self.nested.calls["observed"][index] = 0
+        self.steps[index] = 0
+        for reading in self.queue:
+            reading[index] = 0
+
+    def control(self, action):
+        self.steps += 1
+
+    def observed(self):
+        clock = np.round(self.physics.time / 0.01) + 1
+        self.buffer[:] = np.column_stack([self.newest_two, clock])
+        self.queue.append(clock)
+        self.filter.value = self.filter.value + clock
+        self.nested.calls["observed"] = calls = [n + 1 for n in self.nested.calls["observed"]]
+        return [self.newest_two, *self.queue, self.filter.value, np.array(calls), self.length]
+
+    def outcome(self, action):
+        is_over = self.steps >= self.length
+        return np.ones(len(action)), is_over & (self.length < 4), is_over & (self.length >= 4)
+
+
+def remembered(steps, length):
+    return [steps, steps + 1, steps, steps + 1, (steps + 1) * (steps + 2) / 2, steps + 1, length]
+
+
+@pytest.mark.parametrize("backend", [RobotEnvs, GymnasiumEnvs])
+@pytest.mark.parametrize("whole_episodes", [False, True])
+def test_a_history_has_each_reading_once_and_a_task_can_truncate(backend, whole_episodes):
+    envs = backend(found(task=Remembering), Share(range(5)))
+    generators = [np.random.default_rng(seed) for seed in range(5)]
+    lengths, ages = np.array([each.integers(2, 7) for each in generators]), np.zeros(5)
+    observation, is_finishing = envs.reset(), False
+    for time in range(60):
+        is_finishing = whole_episodes and (is_finishing or time % 12 == 7) and ages.any()
+        active = ages > 0 if is_finishing else np.ones(5, bool)
+        for lane in np.flatnonzero(active):
+            assert observation[lane].tolist() == remembered(ages[lane], lengths[lane])
+        step = envs.step(np.zeros((5, 1), "f"), active if is_finishing else None)
+        observation, ages = step.observation, ages + active
+        assert step.terminated.tolist() == ((ages == lengths) & (lengths < 4)).tolist()
+        assert step.truncated.tolist() == ((ages == lengths) & (lengths >= 4)).tolist()
+        for lane, final in step.final_observations.items():
+            assert final.tolist() == remembered(ages[lane], lengths[lane])
+            ages[lane], lengths[lane] = 0, generators[lane].integers(2, 7)
+
+
+class OnAPlanet(Puck):
+    keyframe = "aloft"
+
+    def __init__(self, physics):
+        super().__init__(physics)
+        self.frame_skip, self.timestep, self.max_episode_steps = 2, 0.05, 7
+
+    @property
+    def gravity(self):
+        return -self.model.opt.gravity[2]
+
+    @gravity.setter
+    def gravity(self, value):
+        self.model.opt.gravity[2] = -value
+
+
+def test_what_init_sets_holds_and_a_property_is_set_through_its_setter():
+    task = found(task=OnAPlanet, gravity=1.62)
+    envs = RobotEnvs(task, Share([0]))
+    envs.reset()
+    envs.step(np.zeros((1, 1)))
+    assert (task.time_limit, envs.task.qvel[0, 1]) == (7, pytest.approx(-0.162))
+    envs.set_attributes({"gravity": 3.0})
+    envs.step(np.zeros((1, 1)))
+    assert envs.task.qvel[0, 1] == pytest.approx(-0.462)
+
+
+class Loaded(Puck):
+    keyframe, max_episode_steps, way = "aloft", 2, None
+
+    def __init__(self, physics):
+        super().__init__(physics)
+        self.mass = physics.body("puck").mass[:, 0]
+        if self.way == "once":
+            physics.expand("body_mass")[:, 1] = 5
+
+    def start(self, index, generator):
+        rows = self.physics.expand("body_mass")
+        if self.way == "payload":
+            rows[index, 1] += 3
+        if self.way == "from the model":
+            rows[index] = 3 * self.model.body_mass
+
+
+@pytest.mark.parametrize(
+    ("way", "factor", "mass"),
+    [("once", 1, 5), ("once", 2, 10), ("payload", 2, 7), ("from the model", 1, 6), (None, 2, 4)],
+)
+def test_a_simulations_own_row_holds_through_resets_and_does_not_pile_up(way, factor, mass):
+    task = found(task=Loaded, way=way, mass_range=(factor, factor), friction_range=(0.5, 2))
+    envs = RobotEnvs(task, Share([0, 1]))
+    envs.reset()
+    for _ in range(3):
+        assert 10 / accelerations(envs, 10, steps=1) == pytest.approx([mass, mass])
+        assert envs.task.mass.tolist() == [mass, mass]
+        envs.step(np.zeros((2, 1)))
+
+
+class OnItsOwnHill(Puck):
+    keyframe, frame_skip = "aloft", 500
+
+    def start(self, index, generator):
+        self.model.hfield_data[:] = self.height = generator.uniform(0.2, 1)
+        self.qpos[index, 1] = 1
+
+    def observed(self):
+        return [self.qpos[:, 1] - self.height]
+
+
+def test_a_terrain_for_each_episode_gets_a_model_for_each_simulation():
+    terrain = '<asset><hfield name="hill" nrow="3" ncol="3" size="9 9 1 1"/></asset><worldbody>'
+    text = PUCK.replace('type="plane" size="9 9 1"', 'type="hfield" hfield="hill" pos="1 2 0"')
+    Path("puck.xml").write_text(text.replace("<worldbody>", terrain))
+    task = found(task=OnItsOwnHill, max_episode_steps=3)
+    envs = KINDS["robot"].backend(task, "auto").envs(task, Share([0, 1]))
+    envs.reset()
+    for _ in range(2):
+        *_, last = (envs.step(np.zeros((2, 1), "f")) for _ in range(3))
+        assert np.ravel([*last.final_observations.values()]) == pytest.approx([0, 0], abs=0.01)
+
+
+@pytest.fixture
+def shelf(monkeypatch):
+    """A robot's module in one folder, and a subclass of it in another."""
+    for folder, mass in (("shelf", 1), ("project", 7)):
+        Path(folder).mkdir()
+        Path(folder, "scene.xml").write_text(PUCK.replace('mass="2"', f'mass="{mass}"'))
+        monkeypatch.syspath_prepend(Path(folder).resolve())
+    robot = f"from {__name__} import Puck\nclass Robot(Puck):\n    xml_file = 'scene.xml'"
+    Path("shelf/on_shelf.py").write_text(robot)
+    Path("project/mine.py").write_text("import on_shelf\nclass Mine(on_shelf.Robot): pass")
+    yield importlib.import_module("mine").Mine
+    sys.modules.pop("mine"), sys.modules.pop("on_shelf", None)
+
+
+def mass_of(task_class, **kwargs):
+    task = finding.find(user_code.name_of(task_class), kwargs)
+    return RobotEnvs(task, Share([0])).task.model.body_mass[1]
+
+
+def test_a_model_is_looked_for_beside_the_class_that_names_it_and_then_beside_its_heirs(shelf):
+    assert (mass_of(shelf), mass_of(shelf, xml_file="scene.xml")) == (1, 7)
+    Path("shelf/scene.xml").unlink()
+    assert mass_of(shelf) == 7
+
+
+def test_a_class_that_travels_as_a_copy_still_finds_its_model(shelf):
+    del sys.modules["on_shelf"]  # as a script's module is not there on a worker
+    task_class = shelf.__base__
+    copied = cloudpickle.dumps(task_class)
+    task_class._module_file = None
+    assert mass_of(cloudpickle.loads(copied)) == 1
 
 
 def test_a_mask_in_the_info_is_refused():

@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
+from dist_pg.envs import instability
 from dist_pg.envs.batched import BY_ENTRY_POINT
 from dist_pg.envs.batched.built_in_task import Outcome
 from dist_pg.envs.batched.contacts import with_listed_pairs
@@ -44,14 +45,19 @@ class BuiltInEnvs(BatchedEnvs):
 
     def resize(self, kept: int, added: Share) -> np.ndarray:
         """A `Batch` has a fixed size, so the kept simulations move into a new one."""
-        physics, forces, age = self._physics, self.task.contact_forces, self._age
+        physics, forces, earnings = self._physics, self.task.contact_forces, self._earnings
+        steps, last_step = self._steps, self._last_step
         self._generators[kept:] = [np.random.default_rng(seed) for seed in added.seeds]
         self._allocate(kept + len(added.seeds))
         self._physics.state[:kept] = physics.state[:kept]
         self._physics.forward(self._all[:kept])
-        self.task.contact_forces[:kept], self._age[:kept] = forces[:kept], age[:kept]
+        self.task.contact_forces[:kept] = forces[:kept]
+        self._steps[:kept], self._last_step[:kept] = steps[:kept], last_step[:kept]
+        self._earnings.recent += earnings.recent  # A new one's episode is shorter than these.
+        self._earnings.lowest[:kept] = earnings.lowest[:kept]
         self.restart(self._all[kept:])
-        return self.observe()[kept:]
+        self._observation = np.concatenate([self._observation[:kept], self.observe()[kept:]])
+        return self._observation[kept:]
 
     def observe(self, dtype: type = np.float32) -> np.ndarray:
         return np.concatenate(self.task.observed(), axis=1, dtype=dtype)
@@ -59,9 +65,13 @@ class BuiltInEnvs(BatchedEnvs):
     def _outcome(self, action: Any) -> Outcome:
         return self.task.outcome(action)
 
+    def _unstable(self) -> np.ndarray | None:
+        return instability.diverged(self._physics.warning[:, :, 1], self.task.qvel)
+
     def _allocate(self, count: int) -> None:
-        # Only a persistent batch keeps each simulation's contacts; it is harder on the cache.
-        persistent = self._task_class.reads_contact_forces
+        # Only a persistent batch keeps each simulation's contacts, and what a plugin remembers.
+        # It is harder on the cache.
+        persistent = self._task_class.reads_contact_forces or self._model.nplugin > 0
         physics = Batch(self._model, count, nthread=self._threads, persistent=persistent)
         self._adopt(self._task_class(physics, self._options))
 

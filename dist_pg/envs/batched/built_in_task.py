@@ -13,6 +13,7 @@ class Outcome(NamedTuple):
     reward: np.ndarray
     terminated: np.ndarray | None = None
     metrics: dict[str, np.ndarray] | None = None
+    truncated: np.ndarray | None = None
 
 
 class BuiltInTask(MujocoTask):

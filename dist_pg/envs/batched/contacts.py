@@ -40,7 +40,9 @@ def with_listed_pairs(path: str, model: mujoco.MjModel) -> mujoco.MjModel:
                 solref=model.geom_solref[both].mean(0),
                 solimp=model.geom_solimp[both].mean(0),
             )
-    return _compiled(spec)
+    listed = _compiled(spec)
+    # The model's defaults for pairs do not apply to the contacts that MuJoCo finds.
+    return model if listed.pair_solreffriction.any() or listed.pair_adhesion.any() else listed
 
 
 def _has_plain_contacts(model: mujoco.MjModel) -> bool:
@@ -48,7 +50,10 @@ def _has_plain_contacts(model: mujoco.MjModel) -> bool:
     return bool(
         model.ngeom <= _MOST_GEOMS
         and not (model.npair or model.nexclude or model.nflex or model.nmocap)
-        and not (model.opt.disableflags or model.geom_adhesion.any() or model.geom_surfacevel.any())
+        and not (model.opt.disableflags or model.opt.enableflags)
+        and model.opt.fricmix == mujoco.mjtFricMix.mjFRICMIX_MAX
+        and model.opt.solmix == mujoco.mjtSolMix.mjSOLMIX_AVERAGE
+        and not (model.geom_adhesion.any() or model.geom_surfacevel.any())
         and set(model.geom_type) <= _PRIMITIVES
         and len(set(model.geom_priority)) == 1
         and (model.geom_solref > 0).all()

@@ -7,13 +7,15 @@ import numpy as np
 
 from dist_pg.envs.batched import BY_ENTRY_POINT
 from dist_pg.envs.batched.built_in_envs import BuiltInEnvs
+from dist_pg.envs.mujoco_envs import EndWhenUnstable
 from dist_pg.envs.one_by_one import GymnasiumEnvs
 from dist_pg.envs.protocol import Share
 from dist_pg.envs.task import Task
 from dist_pg.envs.wrapping import layers
 
-# These change no observation, action or reward. The batched tasks keep the time limit themselves.
+# These change no observation, action or reward. The batched tasks end episodes as these do.
 _PASSIVE_WRAPPERS = (
+    EndWhenUnstable,
     gymnasium.wrappers.OrderEnforcing,
     gymnasium.wrappers.PassiveEnvChecker,
     gymnasium.wrappers.RecordEpisodeStatistics,

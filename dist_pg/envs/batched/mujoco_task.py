@@ -1,5 +1,6 @@
 """What a task on batched MuJoCo says: how it starts, what is seen and earned, and when it ends."""
 
+import sys
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -15,7 +16,7 @@ class MujocoTask(ABC):
     """
 
     xml_file: str
-    """The MJCF model. A relative path starts beside the module of the subclass."""
+    """The MJCF model. A relative path starts beside the module of the class that gives it."""
     frame_skip = 5
     """Steps of the physics in one step of the task."""
     timestep: float | None = None
@@ -31,6 +32,12 @@ class MujocoTask(ABC):
     """Likewise the sliding friction, with one factor for the whole simulation."""
     camera: str | None = None
     """The model's camera for videos; by default one that follows the first body."""
+    _module_file: str | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # A script's class reaches a worker as a copy, and `__main__` is another file there.
+        cls._module_file = getattr(sys.modules.get(cls.__module__), "__file__", None)
 
     def __init__(self, physics: Batch) -> None:
         self.physics, self.model = physics, physics.model
@@ -45,13 +52,17 @@ class MujocoTask(ABC):
 
     @abstractmethod
     def outcome(self, action: np.ndarray) -> tuple[Any, ...]:
-        """`reward, terminated` of the step just taken, each `[B]`, and perhaps a dict of metrics.
+        """`reward, terminated` of the step just taken, each `[B]`.
 
-        `terminated` is None for a task that only runs out of time.
+        `terminated` is None for a task that only runs out of time. `truncated` may follow, for an
+        episode that is cut though the future still has its value, and then a dict of metrics.
         """
 
     def start(self, index: int, generator: np.random.Generator) -> None:  # noqa: B027
-        """Set up one simulation, which has just been put at its keyframe, for a new episode."""
+        """Set up one simulation, which has just been put at its keyframe, for a new episode.
+
+        What it writes to `self.model` holds for this simulation alone.
+        """
 
     def control(self, action: np.ndarray) -> None:
         """Called before each step of the task."""

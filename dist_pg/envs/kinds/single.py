@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
+from dist_pg.envs import mujoco_envs
 from dist_pg.envs.batched import matching
 from dist_pg.envs.batched.built_in_envs import BuiltInEnvs
 from dist_pg.envs.kind import Backend, Kind, one_by_one
@@ -27,7 +28,13 @@ class GymnasiumKind(Kind):
 
     def one(self, recipe: Recipe, index: int, **more: Any) -> gymnasium.Env:
         kwargs = {"disable_env_checker": True, **recipe.arguments(index), **more}
-        return gymnasium.make(recipe.spec, **kwargs)
+        return mujoco_envs.guarded(gymnasium.make(recipe.spec, **kwargs))
+
+    def require_trainable(self, task: Task) -> None:
+        actions = task.spaces.actions
+        if (actions.low == actions.high).any():
+            with task.make() as env:
+                mujoco_envs.require_control_ranges(env)
 
     def backend(self, task: Task, setting: str) -> Backend:
         why = (
