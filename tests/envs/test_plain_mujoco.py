@@ -295,7 +295,8 @@ def test_a_box_at_rest_bears_its_weight_or_falls_asleep(sleep):
     model, physics = mujoco.MjModel.from_xml_path("box.xml"), envs.task.physics
     data = mujoco.MjData(model)
     envs.reset()
-    for _ in range(10):
+    for armature in range(10):  # An edit elsewhere does not wake it.
+        model.dof_armature[6] = envs.task.model.dof_armature[6] = armature
         envs.step(np.zeros((2, 1)))
         mujoco.mj_step(model, data, 100)
     np.testing.assert_array_equal(physics.qpos, [data.qpos] * 2)

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import cloudpickle
+import gymnasium
 import mujoco
 import numpy as np
 import pytest
@@ -299,6 +300,15 @@ def test_what_init_sets_holds_and_a_property_is_set_through_its_setter():
     envs.set_attributes({"gravity": 3.0})
     envs.step(np.zeros((1, 1)))
     assert envs.task.qvel[0, 1] == pytest.approx(-0.462)
+
+
+def test_a_registered_task_keeps_its_arguments_and_its_time_limit(monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec(
+        "Puck-v0", Puck, max_episode_steps=3, kwargs=beside() | {"goal": 2.0}
+    )
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    task = finding.find(spec.id, {}, ["."])
+    assert (task.time_limit, RobotEnvs(task, Share([0])).task.goal) == (3, 2)
 
 
 class Loaded(Puck):

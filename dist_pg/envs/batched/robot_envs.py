@@ -132,7 +132,9 @@ class RobotEnvs(BatchedEnvs):
 
 
 def _built(recipe: Recipe, share: Share) -> MujocoTask:
-    as_written, given = recipe.factory(), copy.deepcopy(recipe.arguments())
+    as_written, spec = recipe.factory(), recipe.spec
+    limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
+    given = copy.deepcopy(limit | spec.kwargs | recipe.arguments())
     known = {*dir(as_written), *FIXED}
     for name in given.keys() - known:
         hint = suggest(name, known) or " Give it a first value in the class's body."
@@ -152,7 +154,7 @@ def _built(recipe: Recipe, share: Share) -> MujocoTask:
             "replace the model or the xml_file. Edit self.model in place, or use env_kwargs."
         )
     if task.timestep != task_class.timestep:
-        model.opt.timestep = task.timestep
+        task.model.opt.timestep = task.timestep
     _require_timing(task)
     physics.reload()
     return task
