@@ -3,6 +3,7 @@
 import inspect
 import logging
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from dist_pg.process import secret_values, user_code
 from dist_pg.spaces import Outline, Spaces
 
 log = logging.getLogger(__name__)
+_said: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -109,5 +111,8 @@ class Task(Recipe):
 
 
 def _on_mujoco_warning(message: str) -> None:
-    if "settotalmass" not in message:  # about Gymnasium's own HalfCheetah, at every load
+    """Each is said once, whatever its numbers, since thousands of episodes may repeat it."""
+    kind = re.sub(r"\d+", "", message)
+    if kind not in _said and "settotalmass" not in message:  # about Gymnasium's own HalfCheetah
+        _said.add(kind)
         log.warning("MuJoCo: %s", message)

@@ -134,7 +134,7 @@ class RobotEnvs(BatchedEnvs):
 def _built(recipe: Recipe, share: Share) -> MujocoTask:
     as_written, spec = recipe.factory(), recipe.spec
     limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
-    given = copy.deepcopy(limit | spec.kwargs | recipe.arguments())
+    given: dict[str, Any] = copy.deepcopy(limit | spec.kwargs | recipe.arguments())
     known = {*dir(as_written), *FIXED}
     for name in given.keys() - known:
         hint = suggest(name, known) or " Give it a first value in the class's body."
