@@ -3,7 +3,8 @@
 import enum
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from types import NoneType
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.fields import FieldInfo
@@ -65,3 +66,23 @@ class Group(BaseModel):
     def named_with(cls, traits: Trait) -> list[str]:
         """The settings that have any of these traits."""
         return [name for name, each in cls.settings().items() if each.traits & traits]
+
+    @classmethod
+    def is_text(cls, path: str) -> bool:
+        """Whether this dotted name is that of a setting which holds only text, or lies in one."""
+        return f"{path}.".startswith(cls._text_prefixes())
+
+    @classmethod
+    @functools.cache
+    def _text_prefixes(cls) -> tuple[str, ...]:
+        settings = cls.settings()
+        return tuple(f"{name}." for name in settings if _is_text(settings[name].field.annotation))
+
+
+def _is_text(annotation: Any) -> bool:
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        return all(isinstance(choice, str) for choice in parts)
+    if origin is Annotated:
+        return _is_text(parts[0])
+    return all(map(_is_text, parts)) if parts else annotation in (str, NoneType)

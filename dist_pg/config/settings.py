@@ -13,6 +13,7 @@ from pydantic import (
     field_validator,
 )
 
+from dist_pg.config.characters import made_whole
 from dist_pg.config.fields import (
     AUTO,
     DERIVED,
@@ -238,7 +239,7 @@ class Config(Group):
     def changed(self, **settings: Any) -> "Config":
         """A copy with these settings given, dotted or by group. One that is given as `auto` is
         left to the run again, and keeps its value until the run has chosen anew."""
-        given, released = _without_auto(nested(settings))
+        given, released = _without_auto(made_whole(nested(settings)))
         on_auto = (self.on_auto - set(names_in(given))) | released
         return _built(merge(self.model_dump(), given), on_auto)
 
@@ -253,13 +254,7 @@ class Config(Group):
 
     def chosen(self) -> dict[str, Any]:
         """What the run has derived or inherited, by dotted name."""
-        declared = self.settings()
-        return {
-            name: value
-            for name, value in self.by_name().items()
-            if name in self.on_auto
-            and (declared[name].traits & DERIVED or value != declared[name].field.default)
-        }
+        return {name: value for name, value in self.by_name().items() if name in self.on_auto}
 
     def stored(self) -> Settings:
         """As plain data: what the user asked for, and under `CHOSEN` what the run made of it."""

@@ -1,7 +1,7 @@
 """Settings of an earlier version: in a checkpoint, a sweep's plan or a config file."""
 
-from dist_pg.config import validate
-from dist_pg.config.fields import AUTO
+from dist_pg.config import Config, validate
+from dist_pg.config.fields import AUTO, DERIVED, INHERITED
 from dist_pg.config.layers import Settings, nested
 from dist_pg.config.settings import CHOSEN, VERSION, dotted
 from dist_pg.errors import InputError
@@ -51,6 +51,9 @@ def _left_to_the_run(
     config = validate(nested(values))
     derived = earlier_choices.of_release(version, config.by_name(), task)
     chosen = {name: value for name, value in derived.items() if values.get(name) == value}
+    for name, (field, traits) in Config.settings().items():
+        if traits & INHERITED and not traits & DERIVED and values.get(name, AUTO) == field.default:
+            chosen[name] = field.default
     if version == 1:
         chosen["policy.widest_action_range"] = 1e6
     if config.max_lag == config.changed(max_lag=AUTO).lag_bound:

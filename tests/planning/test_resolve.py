@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -47,6 +49,63 @@ def test_text_stays_text(tmp_path):
     assert from_file(tmp_path, text).env_kwargs == expected
 
 
+LOOKS_LIKE_MORE = ["1.10", "007", "1e3", "no", "True", "2026-01-02", "0x1F", "1_000", ".inf", "="]
+
+
+@pytest.mark.parametrize("typed", LOOKS_LIKE_MORE)
+def test_every_text_setting_keeps_what_was_typed(tmp_path, typed):
+    alone = ["run.key", "run.name", "run.experiment", "init_from", "guide.dataset"]
+    lines = [(name, typed) for name in alone]
+    lines += [(name, f"[{typed}]") for name in ("cluster.pip", "policy.critic_only")]
+    lines += [("run.tags", f"{{1.10: {typed}, 1.1: x}}"), ("cluster.env_vars.A", typed)]
+    in_file = from_file(tmp_path, "env: X\n" + "".join(f"{key}: {text}\n" for key, text in lines))
+    by_flags = targets.without_task("X", asking.parse_assignments(map("=".join, lines)))
+    stored = from_file(tmp_path, config_file_text(in_file))
+    for config in (in_file, by_flags, stored):
+        assert {config.by_name()[name] for name in alone} == {typed}
+        assert config.cluster.pip == config.policy.critic_only == [typed]
+        assert config.run.tags == {"1.10": typed, "1.1": "x"}
+        assert config.cluster.env_vars == {"A": typed}
+
+
+def test_one_value_may_be_text_here_and_a_number_there(tmp_path):
+    config = from_file(tmp_path, "env: X\nrun: {tags: &both {dt: 0.10}}\nenv_kwargs: *both")
+    assert (config.run.tags, config.env_kwargs) == ({"dt": "0.10"}, {"dt": 0.1})
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("fix #3", "fix #3"), ("#1", "#1"), ("a: b", "a: b"), ("'x y'", "x y"), ("null", None)],
+)
+def test_text_on_the_command_line_needs_no_quotes(typed, meant):
+    assert asking.parse_assignments([f"run.name={typed}"]) == {"run.name": meant}
+    assert asking.parse_assignments(["env_kwargs.color=#f00"]) == {"env_kwargs.color": "#f00"}
+
+
+def test_an_escaped_emoji_is_one_character_and_half_of_one_is_refused(tmp_path):
+    settings = {"run": {"name": "go 🚀", "tags": {"a": "🚀"}}, "env_kwargs": {"🚀": ["🚀"]}}
+    text = json.dumps({"env": "X"} | settings)
+    assert "ud83d" in text
+    assert from_file(tmp_path, text) == targets.without_task("X", settings)
+    assert asking.parse_assignments([r'run.name="\ud83d\ude80"']) == {"run.name": "🚀"}
+    for ask in (
+        lambda: from_file(tmp_path, 'env: X\nrun.name: "\\ud83d"'),
+        lambda: asking.parse_assignments(["run.name=caf\udce9"]),
+        lambda: validate({"env": "X"}).changed(run={"name": "\ude80\ud83d"}),
+    ):
+        with pytest.raises(InputError, match=r"run\.name holds"):
+            ask()
+
+
+def test_a_runs_config_file_inherits_whatever_its_user_did_not_give(tmp_path):
+    (file := tmp_path / "run.yaml").write_text(
+        config_file_text(targets.without_task("CartPole-v1", {"policy.std": "trainable"}))
+    )
+    source = {"policy.memory": 8, "policy.activation": "relu", "policy.std": "fixed"}
+    policy = targets.resolve(str(file), {}, inherited=source)[0].policy
+    assert (policy.memory, policy.activation, policy.std) == (8, "relu", "trainable")
+
+
 def test_flags_beat_the_file_which_beats_the_preset(tmp_path):
     preset = targets.without_task("CartPole-v1", {}).steps
     assert preset != targets.without_task("Other-v0", {}).steps
@@ -80,6 +139,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("learner:\n\twindow: 2", "line 3: found a tab"),
         ("seed:\u00a01\nlr: 1", "no-break space"),
         ("seed: !!python/object/apply:os.getpid []", "could not determine a constructor"),
+        ("seed: 1\n```", "leave out Markdown's"),
+        ("// mine\nseed: 1", "a comment starts with #"),
         ("version: 99", "upgrade dist_pg"),
         ("lag: 4\nmax_lag: 2", "would drop every batch"),
         ("prefix_decay: 0", "per-step"),
