@@ -10,7 +10,7 @@ from dist_pg.envs.task import Task
 from dist_pg.planning import trust
 from dist_pg.planning.targets import find_task
 from dist_pg.process import user_code
-from dist_pg.storage import checkpoints, locations
+from dist_pg.storage import checkpoints, locations, network_code
 from dist_pg.storage.checkpoints import Checkpoint
 from dist_pg.storage.files import require_new_file
 from dist_pg.storage.run_folder import RunFolder
@@ -25,11 +25,10 @@ def open_run(
     if best and not all(map(user_code.is_importable, checkpoint.config.own_code())):
         # A resume may have named that code anew since.
         checkpoint = dataclasses.replace(checkpoint, config=checkpoints.read_newest(folder).config)
-    if network := checkpoint.config.policy.network:
+    if checkpoint.config.policy.network:
         deeds = trust.of_network(checkpoint.config.policy.model_dump())
         folders = trust.require(deeds, folder.path, folder.module_folders())
-        with user_code.importing_from([*folders, "."]):
-            user_code.load(network)
+        checkpoint = network_code.from_folders(checkpoint, [*folders, "."])
     return folder, checkpoint
 
 

@@ -13,6 +13,7 @@ from dist_pg.learning.cloning import clone
 from dist_pg.learning.cuda import batch_on
 from dist_pg.learning.devices import choose_device
 from dist_pg.learning.learner import Learner
+from dist_pg.learning.network_checks import check_own_network
 from dist_pg.planning import asking, targets, trust
 from dist_pg.policies.networks import ActorCritic
 from dist_pg.progress import display
@@ -65,6 +66,7 @@ def imitate(
     config, task = targets.resolve(env, merge(inherited, given))
     episodes = dataset.episodes_for(task.spaces, config.env)
     targets.require_learner_functions(config)
+    check_own_network(task.spaces, config.policy, is_new_run=True)
     device, seeds = choose_device(config.device), Seeds(config.seed, attempt=0)
     batch = batch_on(device, as_batch(episodes, task.spaces, config.policy.memory))
 

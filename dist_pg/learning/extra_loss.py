@@ -1,6 +1,5 @@
-"""Calling a loss term of the user's own, and refusing one that would train nothing."""
+"""Calling a loss term of the user's own, and refusing one whose parameters would stay untrained."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -11,7 +10,7 @@ from dist_pg.errors import InputError, in_user_code
 from dist_pg.learning.minibatch import ActionDistribution, Minibatch
 from dist_pg.policies.autograd_leaves import leaves_behind
 
-log = logging.getLogger(__name__)
+_CHECKS_PER_UPDATE = 2
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,8 @@ class LossBatch:
 class ExtraLoss:
     def __init__(self, function: Callable[[LossBatch], Tensor]) -> None:
         self._function = function
-        self._has_reached_the_actor = False
+        self._env_steps, self._checks = -1, 0  # of the latest update
+        self._strays: set[Tensor] = set()  # the last check's leaves that were not the actor's
 
     @torch.enable_grad()
     def __call__(self, batch: Minibatch) -> Tensor:
@@ -52,7 +52,10 @@ class ExtraLoss:
         with in_user_code():
             loss = self._function(given)
         loss = _one_number(loss, like=observation)
-        if not (self._has_reached_the_actor and loss.requires_grad):
+        if batch.env_steps != self._env_steps:
+            self._env_steps, self._checks = batch.env_steps, 0
+        if self._checks < _CHECKS_PER_UPDATE or not loss.requires_grad:
+            self._checks += 1
             self._check(loss, actor)
         return loss
 
@@ -66,12 +69,13 @@ class ExtraLoss:
                 "nothing. Compute it from batch.policy or batch.actor, with no detach(), item(), "
                 "no_grad() or NumPy on the way."
             )
-        self._has_reached_the_actor = True
-        if strays := [x for x in leaves if isinstance(x, nn.Parameter) and x not in own]:
-            log.warning(
-                "learner.extra_loss uses %d parameters that are not the actor's, and nothing "
-                "trains those. Put them into policy.network, or freeze them.",
-                len(strays),
+        # An input that the loss differentiates by is a leaf too, but a new one at each call.
+        before, self._strays = self._strays, set(leaves) - own
+        if untrained := [x for x in self._strays if isinstance(x, nn.Parameter) or x in before]:
+            raise InputError(
+                f"learner.extra_loss uses {len(untrained)} parameters that are not the actor's, so "
+                "they would be neither trained nor saved. Put them into policy.network, or if they "
+                "are meant to stay as they are, say so with requires_grad_(False)."
             )
 
 

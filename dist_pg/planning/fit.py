@@ -4,11 +4,15 @@ from dist_pg.config import Config
 from dist_pg.config.settings import MINIBATCH_RULES
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError
-from dist_pg.policies.architecture import has_encoder
+from dist_pg.policies.architecture import has_encoder, require_small_networks
 
 
 def require_suited(config: Config, task: Task) -> None:
+    # What an encoder makes of the observation shows only once it is built.
+    inputs = 1 if has_encoder(task.spaces, config.policy) else task.spaces.of_actor.features
+    require_small_networks(task.spaces, config.policy, inputs)
     _require_replay_fits(config, task)
+    _require_logits_fit(config, task)
     if config.policy.shared_encoder and not has_encoder(task.spaces, config.policy):
         raise InputError("policy.shared_encoder needs an image or a policy.network to share.")
     if config.learner.mean_penalty and not task.spaces.actions.continuous:
@@ -16,13 +20,29 @@ def require_suited(config: Config, task: Task) -> None:
 
 
 def replay_bytes(config: Config, task: Task) -> int:
-    per_update = max(config.fresh_steps, config.most_envs_per_worker * config.fragment)
-    spaces, steps = task.spaces, per_update * config.learner.window
+    spaces, steps = task.spaces, _replay_steps(config)
     others = spaces.actions.size + config.policy.memory + 4
     if spaces.rows.has_pixels and not config.policy.memory and config.update in MINIBATCH_RULES:
         return 2 * (spaces.rows.nbytes + 4 * others) * steps  # stored, and joined
     # An update holds four float32 copies: stored, joined, normalized and ready for minibatches.
     return 4 * 4 * (spaces.features + others) * steps
+
+
+def _replay_steps(config: Config) -> int:
+    per_update = max(config.fresh_steps, config.most_envs_per_worker * config.fragment)
+    return per_update * config.learner.window
+
+
+def _require_logits_fit(config: Config, task: Task) -> None:
+    """An update holds the replay's logits and their log-probabilities, in float32."""
+    choices, limit = task.spaces.actions.choices, config.learner.max_replay_bytes
+    needed = 2 * 4 * len(choices) * max(choices, default=0) * _replay_steps(config)
+    if needed > limit:
+        raise InputError(
+            f"The action's {sum(choices):,} values would need {needed / 1e9:.3g} GB in the replay, "
+            f"and learner.max_replay_bytes is {limit / 1e9:.3g} GB. Raise that, or split a large "
+            "choice into a MultiDiscrete of small ones."
+        )
 
 
 def _require_replay_fits(config: Config, task: Task) -> None:

@@ -1,5 +1,6 @@
 """A trained policy as its user holds it: observations in, actions out."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,8 +11,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from dist_pg.errors import InputError
-from dist_pg.policies.networks import ActorCritic
-from dist_pg.spaces import Spaces
+from dist_pg.policies.networks import Actor, ActorCritic
+from dist_pg.process.caller_state import new_seed
+from dist_pg.spaces import Spaces, usable
 
 
 class Policy:
@@ -19,23 +21,30 @@ class Policy:
 
     def __init__(self, networks: ActorCritic, spaces: Spaces) -> None:
         self._networks, self._actor, self._spaces = networks, networks.actor, spaces
-        self._generator = torch.Generator()
-        self._generator.seed()
+        self._is_seeded = False
         self.reset()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has draws of its own, unless the user has given the seed."""
+        return vars(self) | ({} if self._is_seeded else {"_generator": _new_generator()})
+
+    @functools.cached_property
+    def _generator(self) -> torch.Generator:
+        return _new_generator()
 
     def reset(self, *, seed: int | None = None) -> None:
         """Forget the episodes so far; `seed` makes the sampled actions repeatable."""
         self._memory = torch.zeros(1, self._actor.memory_width)
         self._batch_memory: Tensor | None = None
         if seed is not None:
-            self._generator.manual_seed(seed)
+            self._generator, self._is_seeded = torch.Generator().manual_seed(seed), True
 
     @torch.no_grad()
     def act(self, observation: Any, *, deterministic: bool = True) -> Any:
         """A member of the action space: the likeliest, or else a sample."""
         encoded = self._spaces.of_actor.observations.encode(self._with_key(observation))[None]
-        features, self._memory = self._step(encoded, self._memory)
-        return self._spaces.actions.decode(self._choose(features, deterministic))[0]
+        output, self._memory = checked_output(self._actor, self._spaces, encoded, self._memory)
+        return self._spaces.actions.decode(self._choose(output, deterministic))[0]
 
     @torch.no_grad()
     def act_batch(
@@ -56,14 +65,15 @@ class Policy:
             observations = self._with_key(observations)
         encoded = self._spaces.of_actor.observations.encode_batch(observations)
         memory = self._memory_of_batch(len(encoded), episode_starts)
-        features, self._batch_memory = self._step(encoded, memory)
-        return self._spaces.actions.decode_stacked(self._choose(features, deterministic))
+        output, self._batch_memory = checked_output(self._actor, self._spaces, encoded, memory)
+        return self._spaces.actions.decode_stacked(self._choose(output, deterministic))
 
     @torch.no_grad()
     def value(self, observation: Any) -> float:
         """The expected discounted return, in units of reward. Ask before `act` remembers it."""
         encoded = self._spaces.observations.encode(observation)[None]
-        features, _ = self._step(encoded, self._memory)
+        usable.require_in_space(self._spaces, encoded)
+        features, _ = self._actor.step(torch.from_numpy(encoded), self._memory)
         critic_features = self._networks.critic_features(
             features, torch.from_numpy(encoded), torch.zeros(1)
         )
@@ -78,13 +88,8 @@ class Policy:
                 return {key: observation}
         return observation
 
-    def _step(self, encoded: np.ndarray, memory: Tensor) -> tuple[Tensor, Tensor]:
-        if not np.isfinite(encoded).all():
-            raise InputError("The observation holds a NaN or an infinity.")
-        return self._actor.step(torch.from_numpy(encoded), memory)
-
-    def _choose(self, features: Tensor, deterministic: bool) -> np.ndarray:
-        output, distribution = self._actor.output(features), self._actor.distribution
+    def _choose(self, output: Tensor, deterministic: bool) -> np.ndarray:
+        distribution = self._actor.distribution
         if deterministic:
             return distribution.mode(output).numpy()
         return distribution.sample(output, self._generator).numpy()
@@ -102,5 +107,22 @@ class Policy:
             starts = np.asarray(episode_starts, bool)
             if starts.shape != (rows,):
                 raise InputError(f"episode_starts has shape {starts.shape}, not {(rows,)}.")
-            memory[torch.tensor(starts)] = 0
+            memory = memory.masked_fill(torch.tensor(starts)[:, None], 0)
         return memory
+
+
+def checked_output(
+    actor: Actor, spaces: Spaces, encoded: np.ndarray, memory: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The network's output for `[B, features]`, and the memory after them."""
+    usable.require_in_space(spaces.of_actor, encoded)
+    usable.require_an_allowed_action(spaces.of_actor, encoded)
+    features, memory = actor.step(torch.from_numpy(encoded), memory)
+    output = actor.output(features)
+    if not np.isfinite(output.numpy()).all():
+        raise InputError("The policy's network gives a NaN or an infinity for this observation.")
+    return output, memory
+
+
+def _new_generator() -> torch.Generator:
+    return torch.Generator().manual_seed(new_seed())

@@ -4,22 +4,20 @@ import math
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from dist_pg.config import PolicyConfig
 from dist_pg.experience.snapshot import Weights
 from dist_pg.policies import distributions, encoders, unpacking
-from dist_pg.policies.architecture import has_encoder
+from dist_pg.policies.architecture import has_encoder, require_small_networks
+from dist_pg.policies.byte_images import ByteImages
 from dist_pg.policies.constants import IMPOSSIBLE
 from dist_pg.policies.memory import Sequences, unroll
 from dist_pg.policies.mlp import Mlp
 from dist_pg.policies.normalizer import Normalizer
 from dist_pg.spaces import Spaces
 
-_IMAGES_FOR_A_MEAN = 128
 _UNIT_VARIANCE = math.sqrt(12)  # for what is uniform over a range of 1
-_UNITS_IN_A_BYTE_RANGE = 5  # the most that the default `observation_clip` leaves whole
 
 
 class Actor(nn.Module):
@@ -34,14 +32,15 @@ class Actor(nn.Module):
 
     def __init__(self, spaces: Spaces, config: PolicyConfig) -> None:
         super().__init__()
-        self._rows, spaces = spaces.rows, spaces.of_actor
+        self._rows, whole, spaces = spaces.rows, spaces, spaces.of_actor
         self.observation_clip, self.memory_width = config.observation_clip, config.memory
         self.visible_features, self._mask = spaces.features, spaces.mask
         self.normalizer = _observation_normalizer(spaces, config)
-        self._centered_images = _centered_images(spaces)
+        self._byte_images = ByteImages(spaces, self.normalizer)
         self.register_buffer("_real_columns", _real_columns(spaces), persistent=False)
         self.encoder = encoders.for_observations(spaces, config)
         width = self.encoder.width if self.encoder else spaces.features
+        require_small_networks(whole, config, width)
         self.cell = nn.GRUCell(width, config.memory) if config.memory else None
         self.distribution = distributions.for_actions(spaces, config)
         self.mlp = _mlp(width, config.hidden, self.distribution.outputs, config, output_gain=0.01)
@@ -70,11 +69,8 @@ class Actor(nn.Module):
         columns = self._real_columns if self._rows.has_pixels else None
         reals, farthest = self.normalizer.without_outliers(reals, columns)
         self.normalizer.update(reals, columns)
-        if self._centered_images:
-            some = observation[:: math.ceil(len(observation) / _IMAGES_FOR_A_MEAN)]
-            mean = self.visible(some).mean(0)
-            for image in self._centered_images:
-                self.normalizer.center(image, mean[image], rows=len(observation))
+        if self._rows.has_pixels:
+            self._byte_images.follow(observation, self.visible)
         return farthest
 
     def step(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
@@ -250,27 +246,14 @@ def _real_columns(spaces: Spaces) -> Tensor:
     return torch.tensor(np.flatnonzero(is_real))
 
 
-def _centered_images(spaces: Spaces) -> list[slice]:
-    """The columns of images that lose their running mean, so that what moves stands out."""
-    pairs = zip(spaces.observations.columns, spaces.rows.places, strict=True)
-    return [columns for columns, (is_pixels, _) in pairs if is_pixels]
-
-
 def _observation_normalizer(spaces: Spaces, config: PolicyConfig) -> Normalizer:
     """Masks stay as they are. An image's pixels share their units: a convolution needs that, and
     a pixel's own moments would blow up whatever seldom moves."""
     observations = spaces.observations
     normalizer = Normalizer((spaces.features,))
     for leaf, columns in zip(observations.leaves, observations.columns, strict=True):
-        space, axis, shape = leaf.space, leaf.image_axis, leaf.shape
-        if axis is None or not isinstance(space, Box):
-            continue
-        if space.dtype == np.uint8:
-            low, high = float(space.low.min()), float(space.high.max())
-            normalizer.pin(columns, shift=low, scale=((high - low) or 1) / _UNITS_IN_A_BYTE_RANGE)
-        else:
-            pixels = shape[axis] * shape[axis + 1]
-            normalizer.pool(columns, (math.prod(shape[:axis]), pixels, -1))
+        if leaf.image_axis is not None and leaf.space.dtype != np.uint8:
+            normalizer.pool(columns, leaf.by_channel)
     if spaces.mask:
         normalizer.pin(spaces.mask, shift=0, scale=1)
     return normalizer

@@ -39,7 +39,7 @@ class Normalizer(nn.Module):
         self.register_buffer("_streaks", torch.zeros(shape), persistent=False)
 
     def pin(self, columns: slice, *, shift: float, scale: float) -> None:
-        """These columns keep a fixed shift and scale."""
+        """`update` leaves these columns' shift and scale alone."""
         self.shift[columns], self.scale[columns], self._pinned[columns] = shift, scale, True
 
     def center(self, columns: slice, mean: Tensor, rows: int) -> None:

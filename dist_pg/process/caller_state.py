@@ -11,10 +11,13 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
 _lock = threading.Lock()
 _calls_in_progress = 0
 _after_last_call = ExitStack()
+# With the process that they are for: a fork would repeat them, and a thread would disturb them.
+_seeds: ContextVar[tuple[int, random.Random] | None] = ContextVar("seeds", default=None)
 
 
 @contextmanager
@@ -42,12 +45,21 @@ def seed_global_generators(seed: int) -> None:
 
     random.seed(seed)
     numpy.random.seed(seed % 2**32)
+    _seeds.set((os.getpid(), random.Random(f"apart from the global one: {seed}")))
+
+
+def new_seed() -> int:
+    """Another at each call. They follow from `seed_global_generators`, where that was called."""
+    seeds = _seeds.get()
+    source = seeds[1] if seeds and seeds[0] == os.getpid() else random.SystemRandom()
+    return source.getrandbits(63)
 
 
 @contextmanager
 def _generators_preserved() -> Iterator[None]:
     """A library that the caller has not imported has no generator of the caller's."""
     with ExitStack() as stack:
+        stack.callback(_seeds.set, _seeds.get())
         stack.callback(random.setstate, random.getstate())
         if numpy := sys.modules.get("numpy"):
             stack.callback(numpy.random.set_state, numpy.random.get_state(legacy=False))

@@ -42,8 +42,8 @@ class DriverFunction(str):
 
     function: Callable[..., Any]
 
-    def __new__(cls, function: Callable[..., Any]) -> "DriverFunction":
-        name = super().__new__(cls, _import_path(function) or _unnamed(function))
+    def __new__(cls, function: Callable[..., Any], path: str | None = None) -> "DriverFunction":
+        name = super().__new__(cls, path or _import_path(function) or _unnamed(function))
         name.function = function
         return name
 
@@ -134,7 +134,7 @@ def source_folders(names: Iterable[str]) -> list[Path]:
     for name in filter(is_importable, names):
         if file := getattr(sys.modules.get(top_module(name)), "__file__", None):
             module = Path(file).parent if Path(file).stem == "__init__" else Path(file)
-            if not _is_installed(module):
+            if not is_installed(module):
                 folders.append(module.parent.resolve())
     return folders
 
@@ -144,11 +144,11 @@ def has_raised(error: BaseException) -> bool:
     cause = error.__cause__ or error.__context__
     files = (Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__))
     outside = (file for file in files if not file.is_relative_to(Path(__file__).parents[1]))
-    is_users = any(file.is_file() and not _is_installed(file) for file in outside)
+    is_users = any(file.is_file() and not is_installed(file) for file in outside)
     return is_users or (cause is not None and has_raised(cause))
 
 
-def _is_installed(path: Path) -> bool:
+def is_installed(path: Path) -> bool:
     return any(map(path.is_relative_to, (sys.prefix, sys.base_prefix, site.getuserbase())))
 
 

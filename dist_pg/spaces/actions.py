@@ -12,11 +12,13 @@ from gymnasium.spaces import Box, Space
 from dist_pg.errors import InputError
 from dist_pg.spaces.guesses import Guesses
 from dist_pg.spaces.leaves import Leaf, assemble, leaves_of, unstack
+from dist_pg.spaces.limits import require_small_action
 
 
 class Actions:
     def __init__(self, space: Space, guesses: Guesses | None = None) -> None:
         self._space, self.leaves = space, leaves_of(space, "action")
+        require_small_action(self.leaves)
         boxes = [leaf for leaf in self.leaves if isinstance(leaf.space, Box)]
         others = [leaf for leaf in self.leaves if not isinstance(leaf.space, Box)]
         self.continuous = sum(leaf.size for leaf in boxes)

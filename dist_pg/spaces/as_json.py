@@ -1,9 +1,13 @@
 """Spaces as JSON, for checkpoints."""
 
+import math
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+
+from dist_pg.errors import InputError
+from dist_pg.spaces.limits import MAX_FEATURES
 
 
 def to_json(space: Space) -> dict[str, Any]:
@@ -25,12 +29,29 @@ def to_json(space: Space) -> dict[str, Any]:
 
 
 def from_json(data: dict[str, Any]) -> Space:
+    if (entries := _box_entries(data)) > MAX_FEATURES:
+        raise InputError(
+            f"A stored space has {entries:,} entries, and the limit is {MAX_FEATURES:,}."
+        )
+    return _built(data)
+
+
+def _box_entries(data: dict[str, Any]) -> int:
+    """A Box's bounds take memory in proportion to a shape that takes a few bytes to state."""
+    if data["type"] == "Dict":
+        return sum(_box_entries(part) for _, part in data["items"])
+    if data["type"] == "Tuple":
+        return sum(map(_box_entries, data["items"]))
+    return abs(math.prod(data.get("shape", [0])))
+
+
+def _built(data: dict[str, Any]) -> Space:
     dtype = np.dtype(data.get("dtype")).type
     match data["type"]:
         case "Dict":
-            return Dict([(_hashable(key), from_json(part)) for key, part in data["items"]])
+            return Dict([(_hashable(key), _built(part)) for key, part in data["items"]])
         case "Tuple":
-            return Tuple([from_json(part) for part in data["items"]])
+            return Tuple([_built(part) for part in data["items"]])
         case "MultiBinary":
             return MultiBinary(data["n"])
         case "Discrete":

@@ -52,6 +52,13 @@ class Leaf:
         is_table = len(shape) == 2 and space.dtype != np.uint8
         return None if is_table or min(shape[axis : axis + 2]) < _MIN_IMAGE_SIDE else axis
 
+    @property
+    def by_channel(self) -> tuple[int, int, int]:
+        """An image's shape as `[channels, pixels, channels]`, since they may be first or last."""
+        axis, shape = self.image_axis, self.shape
+        assert axis is not None
+        return math.prod(shape[:axis]), shape[axis] * shape[axis + 1], math.prod(shape[axis + 2 :])
+
     def pick(self, value: Any) -> Any:
         try:
             for key in self.path:

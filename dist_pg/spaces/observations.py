@@ -9,10 +9,12 @@ from gymnasium.spaces import Box, MultiBinary
 
 from dist_pg.errors import InputError
 from dist_pg.spaces.leaves import Leaf
+from dist_pg.spaces.limits import require_small_observation
 
 
 class Observations:
     def __init__(self, leaves: Sequence[Leaf]) -> None:
+        require_small_observation(leaves)
         self.leaves = list(leaves)
         self._choices = [None if is_dense(leaf) else leaf.choices for leaf in self.leaves]
         widths = [

@@ -7,15 +7,20 @@ from pathlib import Path
 import torch
 
 from dist_pg.errors import TrainingError, summary
-from dist_pg.policies.exported_policy import ExportedPolicy
+from dist_pg.policies.exported_policy import GUARD, ExportedPolicy
 from dist_pg.process.extras import require_extra
 from dist_pg.storage.files import write_atomically
+
+# A runtime's error quotes the name of the node that failed.
+_REFUSAL = (
+    "an input holds a NaN, an infinity, a value not in its space, or a mask that allows nothing"
+)
 
 
 def write(policy: ExportedPolicy, path: Path) -> None:
     require_extra("onnx", "onnx", "onnxscript")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    example = policy.zeros(2)  # a batch of 1 would be taken for a constant
+    example = policy.example(2)  # a batch of 1 would be taken for a constant
     batch = torch.export.Dim("batch")
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
@@ -35,4 +40,6 @@ def write(policy: ExportedPolicy, path: Path) -> None:
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
+        if node.op_type == "Gather" and node.input[0] == GUARD:
+            node.name = _REFUSAL
     write_atomically(path, model.SerializeToString())

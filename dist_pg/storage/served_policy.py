@@ -1,6 +1,5 @@
 """A checkpoint that answers batches of observations, as an MLflow model does."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,40 +7,36 @@ import numpy as np
 import torch
 
 from dist_pg.errors import InputError
-from dist_pg.policies.exported_policy import MEMORY, ExportedPolicy
-from dist_pg.storage import checkpoints
+from dist_pg.policies.exported_policy import MEMORY, NEXT_MEMORY
+from dist_pg.policies.loaded_policy import checked_output
+from dist_pg.spaces.leaves import assemble
+from dist_pg.storage import checkpoints, network_code, served_inputs
+
+CODE_FILE = "code.zip"  # beside the checkpoint
 
 
 class ServedPolicy:
     """What `mlflow.pyfunc.load_model` wraps."""
 
     def __init__(self, file: Path) -> None:
-        checkpoint = checkpoints.read_file(file)
-        self._policy = ExportedPolicy(checkpoint.networks().actor, checkpoint.spaces)
+        checkpoint = network_code.from_zip(checkpoints.read_file(file), file.with_name(CODE_FILE))
+        self._actor, self._spaces = checkpoint.networks().actor, checkpoint.spaces.of_actor
+        self._shapes = {leaf.name: leaf.shape for leaf in self._spaces.observations.leaves}
+        if self._actor.memory_width:
+            self._shapes[MEMORY] = (self._actor.memory_width,)
 
     @torch.no_grad()
     def predict(self, model_input: Any, params: Any = None) -> Any:
-        """A batch of observations, or a dict of batches by input name; likewise the actions."""
-        names = self._policy.input_names
-        given = model_input if isinstance(model_input, Mapping) else {names[0]: model_input}
-        if missing := [name for name in names if name not in given and name != MEMORY]:
-            raise InputError(f"The input lacks {', '.join(missing)}.")
-        inputs: list[torch.Tensor] = []
-        for name, like in zip(names, self._policy.zeros(1), strict=True):
-            values = like.expand(len(inputs[0]), -1) if name not in given else given[name]
-            tensor = torch.tensor(np.asarray(values)).to(like.dtype)
-            if not _is_batch_of(tensor.shape, like.shape[1:]):
-                raise InputError(
-                    f"{name} should be a batch of shape {tuple(like.shape[1:])}, "
-                    f"and it has the shape {tuple(tensor.shape)}."
-                )
-            inputs.append(tensor.reshape(-1, *like.shape[1:]))
-        outputs = [output.numpy() for output in self._policy(*inputs)]
-        named = dict(zip(self._policy.output_names, outputs, strict=True))
-        return named if len(outputs) > 1 else outputs[0]
-
-
-def _is_batch_of(given: Sequence[int], one: Sequence[int]) -> bool:
-    """One alone will do too, and axes of length 1 do not count."""
-    found, wanted = ([side for side in shape if side != 1] for shape in (given, one))
-    return wanted in (found, found[1:])
+        """A batch of observations, or batches by input name; likewise the actions."""
+        spaces, given = self._spaces, served_inputs.batches(model_input, self._shapes)
+        parts = (given[leaf.name] for leaf in spaces.observations.leaves)
+        encoded = spaces.observations.encode_batch(assemble(spaces.observation, parts))
+        memory = torch.tensor(given.get(MEMORY, np.zeros(0)), dtype=torch.float32)
+        if not memory.isfinite().all():
+            raise InputError(f"{MEMORY} holds a NaN or an infinity.")
+        output, memory = checked_output(self._actor, spaces, encoded, memory)
+        actions = spaces.actions.decode_stacked(self._actor.distribution.mode(output).numpy())
+        named = {leaf.name: leaf.pick(actions) for leaf in spaces.actions.leaves}
+        if MEMORY in given:
+            named[NEXT_MEMORY] = memory.numpy()
+        return named if len(named) > 1 else next(iter(named.values()))

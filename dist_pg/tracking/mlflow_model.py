@@ -3,7 +3,6 @@
 import importlib.metadata
 import shutil
 import tempfile
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,9 +14,9 @@ from dist_pg.policies.exported_policy import ExportedPolicy
 from dist_pg.process import user_code
 from dist_pg.storage import checkpoints
 from dist_pg.storage.checkpoints import Checkpoint
-from dist_pg.tracking import store
+from dist_pg.storage.served_policy import CODE_FILE
+from dist_pg.tracking import model_code, store
 
-_PACKAGE = Path(__file__).parent.parent
 _NEEDS = ("filelock", "gymnasium", "numpy", "pydantic", "ruamel.yaml", "safetensors", "torch")
 _LOADER = "dist_pg_model_loader"
 
@@ -38,7 +37,7 @@ def save(
         data.mkdir()
         shutil.copy(Path(__file__).with_name("model_loader.py"), loader)
         checkpoints.write(checkpoint, data / "policy.safetensors")
-        _zip_code(network, module_folders, data / "code.zip")
+        model_code.write_zip(network, module_folders, data / CODE_FILE)
         mlflow.pyfunc.save_model(
             whole := f"{temporary}/model",
             loader_module=_LOADER,
@@ -63,18 +62,7 @@ def _signature(checkpoint: Checkpoint) -> Any:
         return Schema([*specs])
 
     policy = ExportedPolicy(checkpoint.networks().actor, checkpoint.spaces)
-    inputs = policy.zeros(1)
+    inputs = policy.example(1)
     with torch.no_grad():
         outputs = policy(*inputs)
     return ModelSignature(schema(policy.input_names, inputs), schema(policy.output_names, outputs))
-
-
-def _zip_code(network: str, module_folders: Sequence[str], path: Path) -> None:
-    """This package, and the module or package of the user's own network."""
-    sources = [(_PACKAGE.parent, _PACKAGE.name)]
-    if folder := user_code.folder_of(network, module_folders):
-        sources.append((folder, user_code.top_module(network)))
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for root, name in sources:
-            for file in [*root.glob(f"{name}.py"), *root.glob(f"{name}/**/*.py")]:
-                archive.write(file, file.relative_to(root))

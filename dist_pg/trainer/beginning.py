@@ -20,6 +20,7 @@ from dist_pg.learning.learner import Learner
 from dist_pg.learning.network_checks import check_own_network
 from dist_pg.planning import targets
 from dist_pg.policies.networks import ActorCritic
+from dist_pg.policies.own_network import without_fingerprints
 from dist_pg.progress.meter import Totals
 from dist_pg.sampling.sampler import Assignment
 from dist_pg.storage import datasets
@@ -49,9 +50,8 @@ def afresh(
     evaluation_task, callbacks = targets.evaluation_task(config, task), load_callbacks(config)
     targets.require_learner_functions(config)
     with machine.torch_for_learning(config.learner.threads):
+        check_own_network(task.spaces, config.policy, is_new_run=not attempt)
         networks = ActorCritic(task.spaces, config.policy, assignment.seeds.initial_weights())
-        if config.policy.network:
-            check_own_network(networks)
         if source:
             _take_weights(networks, source, config, task)
         device, seed = _device(config, task), assignment.seeds.minibatches()
@@ -103,7 +103,7 @@ def _take_weights(networks: ActorCritic, source: Checkpoint, config: Config, tas
     weights, takes_std = source.state.part("networks"), "policy.initial_std" in config.on_auto
     if not takes_std:
         weights = {name: each for name, each in weights.items() if not name.endswith("log_std")}
-    networks.load_state_dict(weights, strict=takes_std)
+    networks.load_state_dict(without_fingerprints(weights), strict=takes_std)
 
 
 def _guides(config: Config, task: Task) -> list[Batch[np.ndarray]]:

@@ -240,7 +240,7 @@ def test_naming_code_again_changes_nothing_else():
     run = learn("Ragged", steps=64, **settings)
     with pytest.raises(dist_pg.InputError, match="wrappers cannot change"):
         dist_pg.resume(run, wrappers=[wrap])
-    with pytest.raises(dist_pg.InputError, match="stored weights do not fit"):
+    with pytest.raises(dist_pg.InputError, match="gives other outputs than where it was trained"):
         dist_pg.resume(run, policy={"network": lambda shape: SmallNetwork(shape, width=9)})
 
 

@@ -130,39 +130,27 @@ def test_a_loss_that_would_train_nothing_is_refused(loss, message):
         learn("Ragged", steps=64, learner={"extra_loss": loss})
 
 
-def test_a_layer_outside_the_actor_gets_one_warning(capfd):
-    head = nn.Linear(2, 1)
-    loss = {"extra_loss": lambda batch: head(batch.policy.mean).mean()}
-    learn("Ragged", steps=128, learner=loss, **CONTINUOUS)
-    assert capfd.readouterr().err.count("2 parameters that are not the actor's") == 1
+@pytest.mark.parametrize("stray", [nn.Parameter(torch.ones(2)), torch.ones(2, requires_grad=True)])
+@pytest.mark.parametrize("from_step", [0, 128])
+def test_a_weight_outside_the_actor_is_refused_whenever_it_joins_the_loss(stray, from_step):
+    def loss(batch):
+        return (batch.policy.mean * (stray if batch.env_steps >= from_step else 1)).mean()
+
+    with pytest.raises(dist_pg.InputError, match="1 parameters that are not the actor's"):
+        learn("Ragged", steps=256, learner={"extra_loss": loss}, **CONTINUOUS)
 
 
-class InPlainList(nn.Module):
-    def __init__(self, shape):
-        super().__init__()
-        self.layers = [nn.Linear(shape[0], 3)]
+def test_a_loss_may_use_a_frozen_teacher_and_differentiate_by_its_input():
+    teacher = nn.Linear(2, 2).requires_grad_(False)
 
-    def forward(self, inputs):
-        return self.layers[0](inputs)
+    def loss(batch):
+        seen = batch.observation.clone().requires_grad_()
+        mean = batch.policy_at(seen).mean
+        (slope,) = torch.autograd.grad(mean.sum(), seen, create_graph=True)
+        return slope.square().mean() + (mean - teacher(batch.observation)).square().mean()
 
-
-class Detached(SmallNetwork):
-    def forward(self, inputs):
-        return super().forward(inputs).detach()
-
-
-@pytest.mark.parametrize(
-    ("network", "warning"),
-    [
-        (InPlainList, "nn.ModuleList"),
-        (Detached, "No gradient reaches 0.weight"),
-        (SmallNetwork, ""),
-    ],
-)
-def test_a_network_that_would_stay_untrained_is_named(network, warning, capfd):
-    learn("Ragged", steps=64, policy={"network": network})
-    warnings = [line for line in capfd.readouterr().err.splitlines() if "warning" in line]
-    assert [warning in line for line in warnings] == ([True] if warning else [])
+    result = learn("Ragged", steps=192, learner={"extra_loss": loss}, **CONTINUOUS)
+    assert metrics(result.run_dir)[-1]["loss/extra"] > 0
 
 
 def test_one_network_for_both_actor_and_critic_is_refused():

@@ -74,7 +74,7 @@ def test_actions_are_in_their_space_and_as_likely_in_worker_and_learner(
     assert action.contains(chosen)
     assert action.contains(loaded.act(seen, deterministic=False))
     deployed = ExportedPolicy(main(learner).networks.actor, spaces)
-    inputs = list(deployed.zeros(1))
+    inputs = list(deployed.example(1))
     for index, leaf in enumerate(spaces.observations.leaves):
         inputs[index][0] = torch.tensor(np.array(leaf.pick(seen)))
     with torch.no_grad():

@@ -14,8 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dist_pg
+from dist_pg.config import PolicyConfig
 from dist_pg.learning.scoring import score
 from dist_pg.policies import unpacking
+from dist_pg.policies.networks import Actor
 from dist_pg.process import user_code
 from dist_pg.spaces import Spaces
 from dist_pg.spaces.leaves import stack
@@ -114,6 +116,37 @@ def test_bytes_lose_the_mean_of_all_images_so_far():
     mean = np.concatenate(pictures).mean(0)
     expected = (pictures[-1] - mean) / 51
     np.testing.assert_allclose(actor.normalize(rows)[:, 1:], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("channel_axis", [1, 3])
+def test_each_channel_is_scaled_by_how_far_it_moves_and_only_to_avoid_clipping(channel_axis):
+    def images(*peaks):
+        """One in four has a spot, on a background that is bright in the first channel."""
+        stacked = np.zeros((4, 16, 16, 3), np.uint8) + np.uint8([200, 0, 0])
+        stacked[0, 5, 5] += np.uint8(peaks)
+        return np.moveaxis(stacked, 3, channel_axis)
+
+    spaces = Spaces(Box(0, 255, images(0, 0, 0).shape[1:], np.uint8), Discrete(2))
+    actor = Actor(spaces, PolicyConfig())
+
+    def spot_after(*peaks):
+        rows = torch.tensor(spaces.rows.pack_batch(images(*peaks)))
+        actor.update_normalizer(rows)
+        inputs = actor.normalize(rows).reshape(images(*peaks).shape).movedim(channel_axis, 3)
+        return (inputs[0, 5, 5] - inputs[1, 5, 5]).tolist()
+
+    assert spot_after(4, 0, 255) == pytest.approx([4 / 1.2, 0, 5], abs=1e-3)
+    assert spot_after(5, 0, 51) == pytest.approx([5 / 1.2, 0, 1], abs=1e-3)
+    assert spot_after(4, 120, 51) == pytest.approx([4 / 1.2, 120 / 44, 1], abs=1e-3)
+
+
+class Faint(Bars):
+    def observe(self):
+        return super().observe() // 255
+
+
+def test_it_learns_from_small_codes_in_a_space_of_whole_bytes():
+    assert learn(Faint, steps=2500, lr=2e-3, **{"learner.passes": 4}).return_mean > 0.9
 
 
 def test_what_a_byte_cannot_hold_is_refused():
