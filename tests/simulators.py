@@ -1,6 +1,7 @@
 """Vector environments, teams of agents and robots with known answers."""
 
 import os
+import re
 from pathlib import Path
 
 import gymnasium
@@ -158,3 +159,49 @@ class Windy(Toy):
 
     def act(self, action):
         return float(100 * self.wind[0] - (action[0] - self.cue[0]) ** 2), True
+
+
+class Scripted(ParallelEnv):
+    """Each agent's script has a letter for each step: it (a)cts, (p)auses, is (d)ead but listed, or
+    is away (-). All are paid the step's number at every step, and observe the time and themselves.
+    """
+
+    metadata = Relay.metadata
+    observation_space = staticmethod(lambda agent: Box(0, 99, (2,)))
+    action_space = staticmethod(lambda agent: Discrete(2))
+
+    def __init__(self, scripts):
+        self.scripts, self.possible_agents = scripts, list(range(len(scripts)))
+
+    def reset(self, seed=None, options=None):
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        self.time += 1
+        now = [script[self.time - 1 : self.time + 1].ljust(2, "-") for script in self.scripts]
+        ended = {x: now[x] in ("a-", "ad") or now[x][0] == "d" for x in self.possible_agents}
+        # One that is dead and listed is called so until the step that revives it.
+        ended |= {x: False for x in self.possible_agents if now[x] == "da"}
+        return self.observe(), dict.fromkeys(self.possible_agents, self.time), ended, {}, {}
+
+    def observe(self):
+        due = slice(self.time, self.time + 1)
+        self.agents = [x for x, script in enumerate(self.scripts) if script[due] in ("a", "d")]
+        return {x: np.float32([self.time, x]) for x in self.possible_agents}
+
+
+def scripts_played(scripts):
+    """The reward of each action by its observation, and each episode's return and length."""
+    rewards, lives = {}, set()
+    for agent, script in enumerate(scripts):
+        times = [time for time, letter in enumerate(script) if letter == "a"]
+        for time, start, stop in zip(
+            times, [0, *times[1:]], [*times[1:], len(script)], strict=True
+        ):
+            rewards[time, agent] = sum(range(start + 1, stop + 1))
+        for life in re.finditer("a(p*a)*", script):
+            own = [rewards[time, agent] for time in times if life.start() <= time < life.end()]
+            lives.add((sum(own), len(own)))
+    return rewards, lives

@@ -197,7 +197,7 @@ class Sleepy(Toy):
         self.observation_space = Box(-np.inf, np.inf, (features,))
 
     def reset(self, *, seed=None, options=None):
-        if self.slow_claim and seed is not None:
+        if self.slow_claim and seed:  # The driver's own look at it has the seed 0.
             self.slow = first_to_claim(self.slow_claim, "slow")
         return super().reset(seed=seed)
 

@@ -26,6 +26,7 @@ _TIMING_SECONDS = 1.0
 @dataclass(frozen=True)
 class Report:
     env: str
+    kind: str  # of simulator
     observation_space: str
     action_space: str
     faults: list[str]
@@ -43,7 +44,9 @@ def check(target: str, settings: dict[str, Any]) -> Report:
     found = inspection.inspect(task)
     observation, action = brief(task.spaces.observation), brief(task.spaces.action)
     guesses = list(guesses_about(task.spaces))
-    report = Report(config.env, observation, action, found.faults, found.warnings, guesses)
+    report = Report(
+        config.env, task.kind, observation, action, found.faults, found.warnings, guesses
+    )
     if found.step_seconds is None:
         raise _refusal(report)
 

@@ -85,8 +85,23 @@ class Config(Group):
     wrappers: list[Wrapper] = setting(
         [], "Applied in order: `Name`, `module:Class`, or either as a key with arguments.", FIXED
     )
-    action_mask: Literal["auto", "info"] = setting(
-        "auto", "`auto` finds it in the observation or `action_masks()`, `info` in the info.", FIXED
+    action_mask: Literal["auto", "info", "none"] = setting(
+        "auto",
+        "`auto` finds it in the observation, `action_masks()` or the info; `info` insists on the"
+        " last, and `none` adds no mask to the observation.",
+        FIXED | INHERITED,
+    )
+    env_supplied: list[Literal["index", "seed"]] | None = setting(
+        None,
+        "Which of the parameters `index` and `seed` the run fills in. With no value, both; an"
+        " earlier release's run keeps what it had.",
+        FIXED | DERIVED,
+    )
+    raw_values: bool = setting(
+        True,
+        "Whether the policy reads values from before any normalizing wrapper. In an earlier"
+        " release's run it does not.",
+        FIXED | INHERITED,
     )
     steps: Count = setting(
         1_000_000, "Environment steps to train on.", LIVE | DERIVED | PER_ATTEMPT, ge=1, le=10**15

@@ -12,6 +12,7 @@ from typing import Any
 
 import gymnasium
 
+from dist_pg.envs.protocol import SEEDS
 from dist_pg.errors import EnvironmentExited, InputError, mark_as_users
 
 _RESET = "reset(self, *, seed=None, options=None) returns (observation, info)"
@@ -26,7 +27,7 @@ _OWN_FOLDERS = Path(gymnasium.__file__).parent, Path(__file__).parent
 
 def reset(env: gymnasium.Env, seed: int | None = None) -> tuple[Any, dict[Any, Any]]:
     try:
-        answer = env.reset(seed=seed)
+        answer = env.reset(seed=seed and seed % SEEDS)
     except (Exception, SystemExit) as error:
         raise _explained(error)  # noqa: B904
     if not (isinstance(answer, tuple | list) and len(answer) == 2):

@@ -3,24 +3,26 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from dist_pg.config import PolicyConfig
-from dist_pg.envs import cautions, wide_ranges
+from dist_pg.config.fields import AUTO
+from dist_pg.envs import cautions, foreign, masks, running_statistics, trials, wide_ranges
 from dist_pg.envs.kind import Kind
 from dist_pg.envs.kinds import KINDS
-from dist_pg.envs.task import Recipe, Task
-from dist_pg.envs.wrapping import Wrappers, layers
+from dist_pg.envs.task import LIMIT_KEY, Recipe, Task
+from dist_pg.envs.wrapping import Wrappers, chains, time_limits
 from dist_pg.errors import InputError, mark_as_users, suggest, summary
-from dist_pg.process import secret_values, user_code
+from dist_pg.process import caller_state, secret_values, user_code
 from dist_pg.spaces import Spaces
 from dist_pg.spaces.guesses import WIDEST_RANGE, Guesses
 
 _PLAIN = KINDS["gymnasium"]
-_READ_BY_GYMNASIUM_MAKE = "max_episode_steps", "disable_env_checker"
+_READ_BY_GYMNASIUM_MAKE = LIMIT_KEY, "disable_env_checker"
 
 
 def find(
@@ -32,10 +34,13 @@ def find(
     *,
     policy: PolicyConfig | None = None,
     secrets: Sequence[str] = (),
+    supplied: Sequence[str] | None = None,
+    raw_values: bool = True,
 ) -> Task:
     """Look `name` up and build it once, so that a wrong id or argument fails at once.
 
-    `secrets` names the variables that it needs wherever it is built.
+    `secrets` names the variables that it needs wherever it is built. `supplied` and `raw_values`
+    are the settings `env_supplied` and `raw_values`.
     """
     policy = policy or PolicyConfig()
     with user_code.importing_from(folders):
@@ -50,12 +55,10 @@ def find(
         wrappers=wrappers,
         action_mask=action_mask,
         critic_only=tuple(policy.critic_only),
-        takes_index=False,
         secrets={name: secret_values.read(name) for name in secrets},
     )
     try:
-        takes_index = "index" not in spec.kwargs | kwargs and recipe.takes("index")
-        recipe, env = _with_its_kind(dataclasses.replace(recipe, takes_index=takes_index))
+        recipe, env = _with_its_kind(_with_supplied(recipe, supplied))
     except InputError:
         raise
     except Exception as error:
@@ -67,40 +70,86 @@ def find(
         policy.widest_action_range or WIDEST_RANGE, policy.action_scale, policy.images
     )
     kind = KINDS[recipe.kind]
-    with env:
-        spaces = Spaces(env.observation_space, env.action_space, recipe.critic_only, guesses)
+    with caller_state.preserved(), env:
+        recipe = dataclasses.replace(recipe, mask_source=masks.source_of(env, action_mask))
+    within = list(chains(env, builds_remote=True))
+    if raw_values:
+        recipe = dataclasses.replace(recipe, bypassed=tuple(running_statistics.to_bypass(within)))
+    if recipe.mask_source in ("info", "method"):
+        with recipe.make() as env:
+            pass
+    spaces = Spaces(env.observation_space, env.action_space, recipe.critic_only, guesses)
+    if action_mask != "none" and spaces.mask is None and spaces.actions.choices:
+        masks.require_not_hidden(within)
+    if supplied is None:
+        kind.require_own_seeds(recipe, env)
     if policy.widest_action_range is None:
         widest = wide_ranges.widest_real_range(recipe.make, spaces, kind.has_many_agents)
         guesses = dataclasses.replace(guesses, widest_action_range=widest)
         spaces = dataclasses.replace(spaces, guesses=guesses)
+    task = _as_task(name, kind.after_trial(recipe, env, spaces), env, spaces)
+    if raw_values and (suspects := running_statistics.suspected(within)):
+        trials.require_no_own_statistics(task, list(suspects))
+    return task
+
+
+def _as_task(name: str, recipe: Recipe, env: gymnasium.Env, spaces: Spaces) -> Task:
+    kind = KINDS[recipe.kind]
     traits = kind.traits(env)
-    time_limit = min(filter(None, [traits.time_limit, *_wrappers_limits(env)]), default=None)
+    limits = [traits.time_limit, recipe.imposed_limit, *time_limits(env)]
+    time_limit = min(filter(None, limits), default=None)
     return Task(
         **vars(recipe),
         name=name,
         spaces=spaces,
         time_limit=time_limit,
-        longest_episode=time_limit or traits.longest_episode,
-        agents=traits.agents,
+        longest_episode=min(filter(None, [time_limit, traits.longest_episode]), default=None),
+        how_to_limit=kind.how_to_limit(recipe),
         has_many_agents=kind.has_many_agents,
         attributes=frozenset(traits.attributes),
-        cautions=tuple(cautions.about(env, spec, spaces)),
+        cautions=tuple(cautions.about(recipe.spec, spaces)),
     )
+
+
+def _with_supplied(recipe: Recipe, named: Sequence[str] | None) -> Recipe:
+    given = recipe.spec.kwargs | recipe.kwargs
+    asked = {name for name in ("index", "seed") if str(given.get(name)) == AUTO}
+    left = {"index", "seed"} if named is None else set(named)
+    left = {name for name in left - given.keys() if recipe.takes(name)}
+    if named is None and "index" in left and not recipe.needs("index"):
+        raise InputError(
+            "The environment has a parameter index with a default, which may be its own or ask for "
+            "a number. Set env_kwargs.index to a value to keep that, or to auto to number them."
+        )
+    return dataclasses.replace(recipe, supplied=frozenset(asked | left))
 
 
 def _with_its_kind(recipe: Recipe) -> tuple[Recipe, gymnasium.Env]:
     """And one environment from it. What a function makes shows only once it is called."""
-    factory = recipe.factory()
+    factory, needs_num_envs = recipe.factory(), recipe.needs("num_envs")
+    needs_num_envs &= "num_envs" not in recipe.spec.kwargs | recipe.kwargs
     kind: Kind | None = next((each for each in KINDS.values() if each.is_factory(factory)), None)
-    if kind is None:
+    if kind is None or (kind is _PLAIN and recipe.takes("num_envs")):
         made = _called_once(recipe, factory)
         kind = next(each for each in KINDS.values() if each.is_instance(made))
-        if kind is _PLAIN and not recipe.takes("num_envs"):  # A simulator may be slow to start.
-            spec = dataclasses.replace(recipe.spec, entry_point=lambda **_: made)
-            return recipe, dataclasses.replace(recipe, spec=spec).make()
-        if hasattr(made, "close"):
-            made.close()
+        with ExitStack() as stack:
+            stack.callback(getattr(made, "close", lambda: None))
+            if kind is _PLAIN:
+                foreign.require_single(made, needs_num_envs=needs_num_envs)
+            if kind is _PLAIN and not recipe.takes("num_envs"):  # A simulator may be slow to start.
+                stack.pop_all()
+                spec = dataclasses.replace(recipe.spec, entry_point=lambda **_: made)
+                return recipe, dataclasses.replace(recipe, spec=spec).make()
     recipe = dataclasses.replace(recipe, kind=kind.name, make_one=kind.finished_one)
+    kind.require_usable(recipe)
+    try:
+        return recipe, recipe.make()
+    except TypeError as error:  # Only a call tells what a function with **kwargs takes.
+        if kind is _PLAIN or LIMIT_KEY not in recipe.kwargs or LIMIT_KEY not in str(error):
+            raise
+    if not (isinstance(limit := recipe.kwargs[LIMIT_KEY], int) and limit > 0):
+        raise InputError(f"env_kwargs.{LIMIT_KEY} should be a whole number above 0.")
+    recipe = dataclasses.replace(recipe, imposed_limit=limit)
     kind.require_usable(recipe)
     return recipe, recipe.make()
 
@@ -134,14 +183,6 @@ def _spec_and_module(name: str, kwargs: dict[str, Any]) -> tuple[EnvSpec, str]:
 
 def _attribute(owner: Any, name: str) -> Any:
     return getattr(owner, name, None)
-
-
-def _wrappers_limits(env: gymnasium.Env) -> list[int | None]:
-    return [
-        layer.spec.max_episode_steps
-        for layer in layers(env)
-        if isinstance(layer, gymnasium.wrappers.TimeLimit) and layer.spec
-    ]
 
 
 def _nearest(env_id: str) -> str:

@@ -3,14 +3,14 @@
 import re
 import time
 import warnings
+from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.utils.env_checker import check_env
 
-from dist_pg.envs import answers
+from dist_pg.envs import answers, trials
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError, TrainingError, summary
 
@@ -44,8 +44,24 @@ def inspect(task: Task) -> Findings:
         except Exception as error:
             text = str(error) if isinstance(error, InputError | TrainingError) else summary(error)
             findings.faults.append(_with_fix(text))
+    if not findings.faults:
+        findings.warnings += _about_seeds(task)
     findings.warnings = list(dict.fromkeys(findings.warnings))
     return findings
+
+
+def _about_seeds(task: Task) -> list[str]:
+    def episodes(seed: int) -> list[bytes]:
+        with closing(task.seeded(seed).make()) as env:
+            return [trials.played(env, task, seed), trials.played(env, task, None)]
+
+    fix = "Draw from the seed that reset is given, or from a parameter seed."
+    first = episodes(1)
+    if first != episodes(1):
+        return [f"One seed gives other episodes each time, so a run may not repeat. {fix}"]
+    if first[0] != first[1] and first == episodes(2):
+        return [f"Every seed gives the same episodes, so all workers would play alike. {fix}"]
+    return []
 
 
 def _run_gymnasiums_checker(task: Task, findings: Findings) -> None:
@@ -63,22 +79,16 @@ def _run_gymnasiums_checker(task: Task, findings: Findings) -> None:
 
 def _roll_out(env: gymnasium.Env, task: Task, findings: Findings) -> None:
     spaces, generator = task.spaces, np.random.default_rng(0)
-    observation, info = answers.reset(env, seed=0)
+    observation = answers.reset(env, seed=0)[0]
     rewards: list[float] = []
     episodes, seconds = 0, 0.0
 
-    def act(observation: Any) -> Any:
-        spaces.rows.pack(observation)
-        encoded = spaces.observations.encode(observation)
-        if not np.isfinite(encoded).all():
-            raise InputError(f"Step {len(rewards)}: an observation is NaN or infinite. Bound it.")
-        return spaces.actions.decode(_random_action(task, encoded, generator))[0]
-
     while len(rewards) < _STEPS and seconds < _SECONDS:
-        if task.has_many_agents:
-            action = {agent: act(own) for agent, own in observation.items()}
-        else:
-            action = act(observation)
+        for own in observation.values() if task.has_many_agents else [observation]:
+            spaces.rows.pack(own)
+        if not np.isfinite(trials.seen_by_each(task, observation)).all():
+            raise InputError(f"Step {len(rewards)}: an observation is NaN or infinite. Bound it.")
+        action = trials.random_action(task, observation, generator)
         started = time.perf_counter()
         observation, reward, terminated, truncated, _ = answers.step(env, action)
         if terminated or truncated:
@@ -92,22 +102,13 @@ def _roll_out(env: gymnasium.Env, task: Task, findings: Findings) -> None:
     if not episodes and task.time_limit is None:
         findings.warnings.append(
             f"No episode ended in {len(rewards)} steps, so there may be no return to show. "
-            "Set env_kwargs.max_episode_steps."
+            f"{task.how_to_limit}."
         )
     if not any(rewards):
         findings.warnings.append(
             f"Random actions earned nothing in {len(rewards)} steps, so learning may never start. "
             "Reward progress as well as success."
         )
-    if "action_mask" in info and spaces.mask is None:
-        findings.warnings.append("info has an action_mask. Set action_mask: info to use it.")
-
-
-def _random_action(task: Task, encoded: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    actions, mask = task.spaces.actions, task.spaces.mask
-    scores = generator.random(sum(actions.choices)) + (0 if mask is None else encoded[mask] > 0)
-    parts = np.split(scores, np.cumsum(actions.choices, dtype=int))[:-1]
-    return np.array([[*generator.uniform(-1, 1, actions.continuous), *map(np.argmax, parts)]])
 
 
 def _with_fix(problem: str) -> str:

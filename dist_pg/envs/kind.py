@@ -10,9 +10,10 @@ from gymnasium.envs.registration import EnvSpec
 from dist_pg.envs import masks
 from dist_pg.envs.one_by_one import GymnasiumEnvs
 from dist_pg.envs.protocol import Envs
-from dist_pg.envs.task import Recipe, Task
-from dist_pg.envs.wrapping import attribute_names, wrapped
+from dist_pg.envs.task import LIMIT_KEY, Recipe, Task
+from dist_pg.envs.wrapping import attribute_names
 from dist_pg.errors import InputError, suggest
+from dist_pg.spaces import Spaces
 
 
 class Backend(NamedTuple):
@@ -27,7 +28,6 @@ class Traits(NamedTuple):
     attributes: set[str]  # those that `run.set_env` may set
     time_limit: int | None = None  # at which the simulator itself cuts an episode
     longest_episode: int | None = None  # where that is known, and is no time limit
-    agents: int = 1  # the lanes that one environment fills
 
 
 def one_by_one(why: str = "") -> Backend:
@@ -49,7 +49,8 @@ class Kind(ABC):
     """
 
     name: ClassVar[str]
-    # `one` has applied the user's wrappers itself, through `recipe.build`.
+    # `one` has applied the user's wrappers itself, through `recipe.build`, and also the recipe's
+    # `mask_source` and `imposed_limit`.
     wraps_the_simulator: ClassVar = False
     # `one` takes and gives a dict by agent, and keeps each one's return in `returns`.
     has_many_agents: ClassVar = False
@@ -69,14 +70,25 @@ class Kind(ABC):
     def require_usable(self, recipe: Recipe) -> None:  # noqa: B027
         """Raise `InputError` for settings that this kind cannot honour."""
 
+    def require_own_seeds(self, recipe: Recipe, env: gymnasium.Env) -> None:  # noqa: B027
+        """Raise `InputError` if no seed of the run's can reach it. `env` is as for `traits`."""
+
+    def how_to_limit(self, recipe: Recipe) -> str:
+        """`finished_one` cuts the episodes of a simulator that does not take this itself."""
+        return f"Set env_kwargs.{LIMIT_KEY}"
+
+    def after_trial(self, recipe: Recipe, env: gymnasium.Env, spaces: Spaces) -> Recipe:
+        """With what only playing the simulator can tell. `env` is as for `traits`."""
+        return recipe
+
     @abstractmethod
     def one(self, recipe: Recipe, index: int, **more: Any) -> gymnasium.Env:
         """One environment with Gymnasium's interface, around `recipe.call(index)`.
 
-        Its seed arrives with the first `reset`; a simulator that takes one only as it is built has
-        to be built again there. `run.set_env` calls its `set_wrapper_attr`, so pass on those that
-        are the simulator's. Videos need `render`, and "rgb_array" in `metadata["render_modes"]`;
-        for one, `more` has `render_mode`.
+        Its seed arrives with the first `reset`, and `recipe.call` gives it to a function with a
+        parameter `seed`. `run.set_env` calls its `set_wrapper_attr`, so pass on those that are
+        the simulator's. Videos need `render`, and "rgb_array" in `metadata["render_modes"]`; for
+        one, `more` has `render_mode`.
         """
 
     def traits(self, env: gymnasium.Env) -> Traits:
@@ -99,8 +111,11 @@ class Kind(ABC):
     def finished_one(self, recipe: Recipe, index: int, **more: Any) -> gymnasium.Env:
         env = self.one(recipe, index, **more)
         if not self.wraps_the_simulator:
-            env = wrapped(env, recipe.wrappers, gymnasium.wrappers)
-            env = masks.into_observation(env, recipe.action_mask)
+            if recipe.imposed_limit:
+                env = gymnasium.wrappers.TimeLimit(env, recipe.imposed_limit)
+            env = recipe.wrap(env, gymnasium.wrappers)
+            if recipe.mask_source in ("info", "method"):
+                env = masks.Masked(env, recipe.mask_source)
         for name, value in copy.deepcopy(recipe.changed_attributes).items():
             env.set_wrapper_attr(name, value)
         return env

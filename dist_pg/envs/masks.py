@@ -1,48 +1,122 @@
 """Action masks come in three customs. All become the observation's `action_mask` entry."""
 
-from typing import Any
+import itertools
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, Literal
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Dict, MultiBinary
+from gymnasium.spaces import Dict, MultiBinary, Space
 
+from dist_pg.envs.wrapping import chains
 from dist_pg.errors import InputError
 from dist_pg.spaces import MASK_KEY
 from dist_pg.spaces.actions import Actions
 
-_METHOD = "action_masks"
+METHOD = "action_masks"
+INFO_KEYS = MASK_KEY, "action_masks", "legal_action_mask"
+
+# Where a mask is that has to be added to the observation. "unseen" is for an environment that
+# could have one, but showed none at its reset.
+Source = Literal["method", "info", "unseen"] | None
 
 
-def into_observation(env: gymnasium.Env, setting: str) -> gymnasium.Env:
-    space = env.observation_space
-    if isinstance(space, Dict) and MASK_KEY in space.spaces:
-        return env
-    has_method = setting == "auto" and env.has_wrapper_attr(_METHOD)
-    return _Masked(env, from_info=setting == "info") if setting == "info" or has_method else env
-
-
-class _Masked(gymnasium.Wrapper):
-    def __init__(self, env: gymnasium.Env, *, from_info: bool) -> None:
-        super().__init__(env)
-        self._from_info = from_info
-        if not (values := sum(Actions(env.action_space).choices)):
+def source_of(env: gymnasium.Env, setting: str) -> Source:
+    """`env` is from a kind's `one`. It may be reset."""
+    if setting == "none" or _is_in(env.observation_space):
+        return None
+    if not Actions(env.action_space).choices:
+        if setting == "info":
             raise InputError("An action mask needs an action space with discrete choices.")
-        parts = {"observation": env.observation_space, MASK_KEY: MultiBinary(values)}
-        self.observation_space = Dict(parts)
+        return None
+    if setting == "info":
+        return "info"
+    if env.has_wrapper_attr(METHOD):
+        return "method"
+    # Taxi's mask only says which actions would change anything. All of them are legal.
+    if any(type(layer).__module__.startswith("gymnasium.envs.") for layer in next(chains(env))):
+        return None
+    with suppress(Exception, SystemExit):  # Whatever plays it next explains the fault.
+        if in_info(env.reset(seed=0)[1]) is not None:
+            return "info"
+    return "unseen"
+
+
+def require_not_hidden(chains: Iterable[list[Any]]) -> None:
+    """For an environment in which no mask was found. The chains are those of `wrapping.chains`."""
+    for chain in chains:
+        for outer, layer in itertools.pairwise(chain):
+            if _is_in(_space_of_one(layer)):
+                raise InputError(
+                    f"{type(outer).__name__} hides the observation's {MASK_KEY}, so forbidden "
+                    "actions would be sent. Leave it out, since dist_pg flattens observations "
+                    f"itself, or add a method {METHOD}(). To play without, set action_mask: none."
+                )
+
+
+def in_info(info: Mapping[Any, Any] | None) -> Any:
+    return next((info[key] for key in INFO_KEYS if info and info.get(key) is not None), None)
+
+
+def missing(source: Source) -> InputError:
+    giver = "info" if source == "info" else f"answer to {METHOD}()"
+    return InputError(
+        f"The environment's {giver} has no {MASK_KEY} for an action that is due. Give one at each "
+        "reset and each step, or set action_mask: none."
+    )
+
+
+def space_for(action: Space) -> MultiBinary:
+    return MultiBinary(sum(Actions(action).choices))
+
+
+def beside(observation: Space, action: Space) -> Dict:
+    return Dict({"observation": observation, MASK_KEY: space_for(action)})
+
+
+def flat(mask: Any) -> np.ndarray:
+    """One mask for each choice is as usual as one for all."""
+    if isinstance(mask, Mapping):  # of a Dict action, whose choices are in this order
+        return flat([flat(mask[key]) for key in sorted(mask, key=str)])
+    if isinstance(mask, tuple | list) and not np.isscalar(mask[0]):
+        return np.concatenate([flat(part) for part in mask])
+    values = mask.numpy(force=True) if hasattr(mask, "detach") else mask
+    return (np.ravel(values) > 0).astype(np.int8)
+
+
+class Masked(gymnasium.Wrapper):
+    def __init__(self, env: gymnasium.Env, source: Source) -> None:
+        super().__init__(env)
+        self._source = source
+        self.observation_space = beside(env.observation_space, env.action_space)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        return self._with_mask(observation, info), info
+        return self._with_mask(observation, info, is_last=False), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return self._with_mask(observation, info), reward, terminated, truncated, info
+        observation = self._with_mask(observation, info, is_last=terminated or truncated)
+        return observation, reward, terminated, truncated, info
 
-    def _with_mask(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
-        if self._from_info and MASK_KEY not in info:
-            raise InputError(f"action_mask is info, but the environment's info has no {MASK_KEY}.")
-        mask = info[MASK_KEY] if self._from_info else self.env.get_wrapper_attr(_METHOD)()
-        # One mask for each choice is as usual as one for all.
-        has_parts = isinstance(mask, tuple | list) and np.ndim(mask[0])
-        flat = np.concatenate([np.ravel(part) for part in mask]) if has_parts else mask
-        return {"observation": observation, MASK_KEY: np.ravel(flat).astype(np.int8)}
+    def _with_mask(self, observation: Any, info: Any, *, is_last: bool) -> dict[str, Any]:
+        """An episode's last observation needs none, and then keeps the one before."""
+        mask = in_info(info) if self._source == "info" else self.env.get_wrapper_attr(METHOD)()
+        if mask is not None:
+            self._mask = flat(mask)
+        elif not is_last:
+            raise missing(self._source)
+        return {"observation": observation, MASK_KEY: self._mask}
+
+
+def _is_in(space: Any) -> bool:
+    return isinstance(space, Dict) and MASK_KEY in space.spaces
+
+
+def _space_of_one(layer: Any) -> Any:
+    """What one environment of a vector observes, or one agent."""
+    for name in ("single_observation_space", "observation_space"):
+        if (space := getattr(layer, name, None)) is not None:
+            return space(layer.possible_agents[0]) if callable(space) else space
+    return None

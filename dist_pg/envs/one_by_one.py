@@ -21,7 +21,7 @@ class GymnasiumEnvs:
         self._attributes: dict[str, Any] = {}
         self._steps_left: dict[int, int] = {}  # of the episodes that are to be cut
         self.infos = InfoSums()
-        self._envs = built_beside([], task.make, share.indices)
+        self._envs = built_beside([], task, share)
         self._observation = task.spaces.rows.zeros(len(share.seeds))
 
     def reset(self) -> np.ndarray:
@@ -62,7 +62,7 @@ class GymnasiumEnvs:
             self._envs.pop().close()
             self._steps_left.pop(len(self._envs), None)
         first = self._task.spaces.rows.zeros(len(added.seeds))
-        self._envs += built_beside(self._envs, self._task.make, added.indices)
+        self._envs += built_beside(self._envs, self._task, added)
         for row, (env, seed) in enumerate(zip(self._envs[kept:], added.seeds, strict=True)):
             _set_attributes(env, self._attributes)
             first[row] = self._pack(answers.reset(env, seed)[0])

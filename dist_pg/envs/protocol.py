@@ -13,6 +13,8 @@ from dist_pg.envs.infos import InfoSums
 # The `index` of the one environment that a command makes, and of a run's evaluations.
 COMMAND_INDEX, EVALUATION_INDEX = 0, 1
 FIRST_TRAINING_INDEX = 2
+# First seeds lie below this. Many simulators take an int32, and add each environment's number.
+SEEDS = 2**30
 
 
 class Share(NamedTuple):
@@ -28,7 +30,7 @@ class Share(NamedTuple):
 
 
 class Step(NamedTuple):
-    """Arrays are new at each step."""
+    """Arrays are new at each step. They may have gained lanes, which did not act in it."""
 
     observation: np.ndarray  # [B, row]; after an end, the next episode's first if that is known
     reward: np.ndarray  # [B], float64
@@ -38,6 +40,9 @@ class Step(NamedTuple):
     # Where an action was taken; None for all. Elsewhere the reward is 0 and nothing ends: the
     # lane stood still, only reset, or had no agent.
     counted: np.ndarray | None = None
+    # Where an action, of this step or an earlier one, has not had its whole outcome. Such a lane
+    # keeps its observation and takes no other action, until the step that counts it.
+    held: np.ndarray | None = None
 
 
 class Envs(Protocol):
@@ -67,7 +72,7 @@ class CanCutEpisodes(Protocol):
 
 @runtime_checkable
 class CanResize(Protocol):
-    """Others are closed and built anew."""
+    """Others finish their episodes, and are then closed and built anew."""
 
     def resize(self, kept: int, added: Share) -> np.ndarray:
         """Keep the first `kept` as they are, and return the added ones' first observations."""

@@ -1,21 +1,21 @@
 """Building many environments in one process, which not every simulator allows."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from dist_pg.envs.protocol import Share
+from dist_pg.envs.task import Recipe
 from dist_pg.envs.wrapping import layers
 from dist_pg.errors import InputError, summary
 
 
-def built_beside(
-    others: Sequence[Any], build: Callable[[int], Any], indices: Iterable[int]
-) -> list[Any]:
-    """One new environment for each index. If one fails, those before it are closed."""
+def built_beside(others: Sequence[Any], recipe: Recipe, share: Share) -> list[Any]:
+    """One new environment for each of the share's. If one fails, those before it are closed."""
     built: list[Any] = []
     identities = {_identity(env) for env in others}
     try:
-        for index in indices:
-            built.append(env := _one_more(build, index, is_first=not identities))
+        for index, seed in zip(share.indices, share.seeds, strict=True):
+            built.append(env := _one_more(recipe.seeded(seed), index, is_first=not identities))
             if _identity(env) in identities:
                 raise InputError(
                     "The function returned the same environment twice. It must build a new one at "
@@ -29,9 +29,9 @@ def built_beside(
     return built
 
 
-def _one_more(build: Callable[[int], Any], index: int, *, is_first: bool) -> Any:
+def _one_more(recipe: Recipe, index: int, *, is_first: bool) -> Any:
     try:
-        return build(index)
+        return recipe.make(index)
     except Exception as error:
         if is_first or isinstance(error, InputError):
             raise

@@ -1,5 +1,6 @@
 """A checked environment: all that any process needs to build the same one."""
 
+import dataclasses
 import inspect
 import logging
 import os
@@ -9,16 +10,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, Self
 
 import gymnasium
 import mujoco
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AutoresetMode
 
-from dist_pg.envs.protocol import COMMAND_INDEX
+from dist_pg.envs import masks, running_statistics
+from dist_pg.envs.protocol import COMMAND_INDEX, SEEDS
 from dist_pg.envs.wrapping import Wrappers, wrapped
 from dist_pg.process import secret_values, user_code
 from dist_pg.spaces import Outline, Spaces
+
+LIMIT_KEY = "max_episode_steps"
 
 log = logging.getLogger(__name__)
 _said: set[str] = set()
@@ -35,11 +41,22 @@ class Recipe:
     wrappers: Wrappers
     action_mask: str
     critic_only: tuple[str, ...]
-    takes_index: bool
     # Variables that reach a worker this way, since Ray's dashboard would show its own.
     secrets: dict[str, str] = field(repr=False)
     # What a run's callbacks have set, for `make` to set too.
     changed_attributes: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    supplied: frozenset[str] = frozenset()  # of the parameters `index` and `seed`, by the run
+    seed: int = 0
+    # The rest is what `finding` has learnt by building it.
+    mask_source: masks.Source = None
+    bypassed: tuple[str, ...] = ()  # the normalizing wrappers that pass raw values on
+    imposed_limit: int | None = None  # a `max_episode_steps` that the simulator does not take
+    autoreset_mode: AutoresetMode | None = None  # of a vector environment, if it is known
+    agents: int = 1  # the lanes that one environment fills at its start
+
+    def seeded(self, seed: int) -> Self:
+        """For a class or a function that takes its seed as it builds."""
+        return dataclasses.replace(self, seed=seed % SEEDS)
 
     def make(self, index: int = COMMAND_INDEX, **more: Any) -> gymnasium.Env:
         """One environment with Gymnasium's interface, whatever the kind."""
@@ -54,24 +71,41 @@ class Recipe:
     def build(self, index: int, **more: Any) -> Any:
         """`call`, in the user's wrappers. A bare name is that of a vector wrapper."""
         with self.building():
-            return wrapped(self.call(index, **more), self.wrappers, gymnasium.wrappers.vector)
+            return self.wrap(self.call(index, **more), gymnasium.wrappers.vector)
+
+    def wrap(self, made: Any, library: ModuleType) -> Any:
+        made = wrapped(made, self.wrappers, library)
+        if self.bypassed:
+            running_statistics.bypass(made)
+        return made
 
     def factory(self) -> Any:
         entry_point = self.spec.entry_point or self.spec.vector_entry_point
         with self.building():
             return user_code.load(entry_point) if isinstance(entry_point, str) else entry_point
 
-    def takes(self, parameter: str) -> bool:
-        """Whether the target's class or function does."""
+    def parameter(self, name: str) -> inspect.Parameter | None:
+        """Of the target's class or function."""
         try:
-            return parameter in inspect.signature(self.factory()).parameters
+            return inspect.signature(self.factory()).parameters.get(name)
         except ValueError:  # A compiled function may have no signature.
-            return False
+            return None
+
+    def takes(self, name: str) -> bool:
+        return self.parameter(name) is not None
+
+    def needs(self, name: str) -> bool:
+        """Whether it takes that, and has no default for it."""
+        return (found := self.parameter(name)) is not None and found.default is found.empty
 
     def arguments(self, index: int = COMMAND_INDEX) -> dict[str, Any]:
         os.environ.update(self.secrets)
-        kwargs = secret_values.filled_in(self.kwargs)
-        return kwargs | self._own_xml() | ({"index": index} if self.takes_index else {})
+        kwargs = secret_values.filled_in(self.kwargs) | self._own_xml()
+        ours = {"index": index, "seed": self.seed}
+        given = {
+            name: kwargs[name] for name in kwargs if name != LIMIT_KEY or not self.imposed_limit
+        }
+        return given | {name: ours[name] for name in self.supplied}
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -94,13 +128,13 @@ class Recipe:
         return next(({"xml_file": str(path.resolve())} for path in paths if path.is_file()), {})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Task(Recipe):
     name: str
     spaces: Spaces
     time_limit: int | None
-    longest_episode: int | None  # the time limit, or else PettingZoo's `max_cycles`
-    agents: int  # the lanes that one environment fills
+    longest_episode: int | None  # the time limit, or what else is known, such as `max_cycles`
+    how_to_limit: str  # what gives it a time limit, as the start of a sentence
     has_many_agents: bool
     attributes: frozenset[str]  # of the environment and its wrappers
     cautions: tuple[str, ...]

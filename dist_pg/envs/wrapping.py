@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, VectorWrapper
 
 from dist_pg.errors import InputError, suggest
 from dist_pg.process import secret_values, user_code
@@ -35,8 +35,43 @@ def layers(env: Any) -> Iterator[Any]:
         yield base
 
 
+def chains(made: Any, *, builds_remote: bool = False) -> Iterator[list[Any]]:
+    """Like `layers`, but on through any holder: one list for each environment within `made`.
+
+    For those that live in other processes, `builds_remote` builds one here, and closes it.
+    """
+    chain = [made]
+    while (inner := _held_by(chain[-1])) is not None and not any(inner is x for x in chain):
+        chain.append(inner)
+    within = vars(chain[-1]).get("envs")
+    if builds_remote and isinstance(chain[-1], AsyncVectorEnv):
+        with chain[-1].env_fns[0]() as sample:
+            within = [sample]
+    members = list(filter(_can_step, within)) if isinstance(within, list | tuple) else []
+    for member in members:
+        yield from (chain + rest for rest in chains(member))
+    if not members:
+        yield chain
+
+
+def _held_by(layer: Any) -> Any:
+    return next(filter(_can_step, map(vars(layer).get, ("env", "venv", "aec_env"))), None)
+
+
+def _can_step(value: Any) -> bool:
+    return hasattr(value, "step") and hasattr(value, "__dict__")
+
+
 def attribute_names(env: Any) -> set[str]:
     return {name for layer in layers(env) for name in dir(layer)}
+
+
+def time_limits(env: Any) -> list[int | None]:
+    return [
+        layer.spec.max_episode_steps
+        for layer in layers(env)
+        if isinstance(layer, gymnasium.wrappers.TimeLimit) and layer.spec
+    ]
 
 
 def set_on_owner(env: Any, name: str, value: Any) -> None:

@@ -52,7 +52,7 @@ def evaluate(
     for caution in task.cautions:
         log.warning("%s", caution)
     with ExitStack() as stack:
-        env: Any = task.make(index)
+        env: Any = task.seeded(seed).make(index)
         stack.callback(interrupts.close_quietly, env.close)
         for episode in range(episodes):
             acting.reset()

@@ -65,7 +65,7 @@ def _write_video(player: Player, task: Task, path: Path, steps: int, seed: int, 
     import imageio_ffmpeg
 
     acting = for_task(player, task)
-    with task.make(index, render_mode="rgb_array") as env:
+    with task.seeded(seed).make(index, render_mode="rgb_array") as env:
         fps = env.metadata.get("render_fps") or _MAX_FPS
         stride, step_numbers = math.ceil(fps / _MAX_FPS), itertools.count()
         brightest: list[int] = []  # of each frame

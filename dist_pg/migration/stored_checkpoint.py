@@ -7,6 +7,7 @@ from gymnasium.spaces import Box
 from torch import Tensor
 
 from dist_pg.config.layers import Settings
+from dist_pg.config.settings import CHOSEN
 from dist_pg.experience.batch import MAIN_POLICY
 from dist_pg.migration import stored_settings
 from dist_pg.spaces import Outline, Spaces, as_json
@@ -41,6 +42,9 @@ def upgraded_settings(before: Settings, task: Outline) -> tuple[Settings, str | 
     """`task` has the checkpoint's own spaces, which know what was taken for an image."""
     settings, notice = stored_settings.upgraded(before, task)
     settings["policy"]["images"] = task.spaces.guesses.images
+    is_unmasked = task.spaces.actions.choices and task.spaces.mask is None
+    if is_unmasked:  # It may have one in its info or behind a wrapper, which was passed over.
+        settings[CHOSEN]["action_mask"] = "none"
     return settings, notice
 
 

@@ -12,10 +12,11 @@ from dist_pg.spaces import Outline
 REMOVED = {
     "learner.soap_layers": "SOAP serves every layer",
     "policy.robust_moments": "outliers stay out of the normalizers",
-    "sampling.pass_index": "a parameter `index` gets a number unless env_kwargs gives it",
+    "sampling.pass_index": "a parameter `index` with no default gets a number, as does `auto`",
     "sampling.grow_batch": "the batch can grow only while sampling.fresh_steps is auto",
     "policy.keep_std": "init_from brings its std only while policy.initial_std is auto",
 }
+_KEPT_AS_FACTS = "grow_batch", "keep_std", "pass_index"
 _BOUNDED = "an image needs no bounds, and is scaled by what the run has seen"
 # Only a file that a release wrote has all of these. Any other holds just what its user gave.
 _IN_EVERY_STORED_CONFIG = {"env", "max_lag", "learner.cg_damping", "run.flush_timeout"}
@@ -58,6 +59,9 @@ def _left_to_the_run(
         chosen["policy.widest_action_range"] = 1e6
     if config.max_lag == config.changed(max_lag=AUTO).lag_bound:
         values["max_lag"] = AUTO
+    # A release gave no seed to a function, and let normalizing wrappers act.
+    chosen["env_supplied"] = ["index"] if dropped.get("sampling.pass_index", True) else []
+    chosen["raw_values"] = False
     # These two switches were how a release noted that the user had given a value.
     if dropped.get("policy.keep_std") is False:
         chosen.pop("policy.initial_std", None)
@@ -75,7 +79,7 @@ def _notice(version: int, dropped: Settings) -> str | None:
     changes = [
         (REMOVED | {"policy.images": _BOUNDED})[name]
         for name, value in dropped.items()
-        if value in (False, "mlp", "bounded") and not name.endswith(("grow_batch", "keep_std"))
+        if value in (False, "mlp", "bounded") and not name.endswith(_KEPT_AS_FACTS)
     ]
     effect = f"From now on {'; '.join(changes)}." if changes else "That changes nothing."
     return f"Settings of config version {version} are dropped: {', '.join(dropped)}. {effect}"

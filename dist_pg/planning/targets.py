@@ -93,6 +93,8 @@ def _build(config: Config, module_folders: Sequence[str]) -> Task:
         config.action_mask,
         policy=config.policy,
         secrets=[*config.secret_variables(), *cluster.env_vars.keys() - cluster.public_variables],
+        supplied=config.env_supplied,
+        raw_values=config.raw_values,
     )
 
 

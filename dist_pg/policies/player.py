@@ -1,7 +1,6 @@
 """A snapshot's policy for one environment, which can be sent to another process."""
 
 import copy
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -47,17 +46,16 @@ class Player:
 
 
 class TeamPlayer:
-    """One policy for each agent that is present."""
+    """One policy for each agent, which keeps its memory while the agent pauses."""
 
     def __init__(self, player: Player) -> None:
         self._player = player
         self.reset()
 
     def reset(self) -> None:
-        self._present: dict[Any, Player] = {}
+        self._players: dict[Any, Player] = {}
 
-    def act(self, observations: Mapping[Any, Any]) -> dict[Any, Any]:
-        self._present = {
-            agent: self._present.get(agent) or self._player.twin() for agent in observations
-        }
-        return {agent: player.act(observations[agent]) for agent, player in self._present.items()}
+    def act(self, observations: Any) -> dict[Any, Any]:
+        """`observations` is by agent, and names in `beginning` those whose episodes begin."""
+        self._players |= {agent: self._player.twin() for agent in observations.beginning}
+        return {agent: self._players[agent].act(own) for agent, own in observations.items()}

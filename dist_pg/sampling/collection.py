@@ -29,7 +29,7 @@ def collect_episodes(
     policy.adopt(weights)
     generator = np.random.default_rng([seed, 1])  # not the stream that `reset(seed)` starts
     limit = task.time_limit or config.sampling.episode_limit
-    with task.make() as env:
+    with task.seeded(seed).make() as env:
         for number in range(episodes):
             log = _ActionLog(policy, spaces, config.policy.memory, generator)
             played = play_episode(env, log.act, seed=None if number else seed, limit=limit)

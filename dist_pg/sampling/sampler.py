@@ -10,7 +10,8 @@ import numpy as np
 
 from dist_pg.config import Config
 from dist_pg.config.groups import MAX_ENVS_PER_WORKER
-from dist_pg.envs import answers
+from dist_pg.envs import answers, masks
+from dist_pg.envs.infos import MOST_NAMES
 from dist_pg.envs.kind import Backend
 from dist_pg.envs.kinds import KINDS
 from dist_pg.envs.protocol import FIRST_TRAINING_INDEX, CanCutEpisodes, CanResize, Envs, Share, Step
@@ -21,7 +22,8 @@ from dist_pg.experience.delivery import Delivery
 from dist_pg.experience.snapshot import Snapshot
 from dist_pg.policies.numpy_policy import NumpyPolicy
 from dist_pg.process.caller_state import seed_global_generators
-from dist_pg.sampling.recording import Recording
+from dist_pg.sampling.held_actions import HeldActions
+from dist_pg.sampling.recording import First, Recording, padded
 from dist_pg.sampling.seeds import Seeds
 from dist_pg.sampling.spoilage import Spoilage
 from dist_pg.sampling.stagger import first_episode_limits
@@ -44,6 +46,13 @@ class Assignment:
 
     def require_settable(self, attribute: str) -> None:
         KINDS[self.task.kind].require_settable(self.task, self.backend, attribute)
+
+
+@dataclass
+class _Rebuild:
+    count: int
+    first_index: int
+    steps_left: int  # for the old simulator's episodes, which may never end
 
 
 class Sampler:
@@ -72,6 +81,7 @@ class Sampler:
         self._env_seeds = seeds.environments(worker, stride=stride)
         self._spoilage = Spoilage(task.spaces.rows, worker)
         self._idle_since: float | None = None
+        self._rebuild: _Rebuild | None = None
 
         # Each of these has one row for each lane: an environment, or an agent in one.
         self._observation = task.spaces.rows.zeros(0)
@@ -89,59 +99,35 @@ class Sampler:
         self._build_envs(envs or config.most_envs_per_worker, first_index)
 
     def resize(self, count: int, first_index: int = FIRST_TRAINING_INDEX) -> None:
-        """Where the simulator allows it, the environments that stay go on with their episodes.
+        """The environments that stay go on with their episodes. A simulator that has to be built
+        anew first finishes all that are under way.
 
         Those that are built get indices from `first_index` on.
         """
-        if count == self._count:
+        if count == (self._rebuild.count if self._rebuild else self._count):
             return
         if isinstance(self._envs, CanResize):
             kept, self._count = min(count, self._count), count
             added = self._share(count - kept, first_index)
             self._follow_envs(kept, added, self._envs.resize(kept, added))
         else:
-            self._envs.close()
-            self._build_envs(count, first_index)
+            self._rebuild = _Rebuild(count, first_index, self._config.episode_limit)
 
     def sample(self, snapshot: Snapshot, fragment: int) -> Delivery:
         """`fragment` steps for each environment; with whole episodes, on to the episodes' ends.
 
         A step that only resets does not count, and each agent's step counts as one.
         """
-        started = time.perf_counter()
-        policy, decode = self._policy, self._task.spaces.actions.decode
-        policy.adopt(snapshot.policies[MAIN_POLICY])
-        recording = Recording(self._memory, self._episode_length, self._is_shortened)
+        started, spoiled_before = time.perf_counter(), self._spoilage.count
+        self._policy.adopt(snapshot.policies[MAIN_POLICY])
         episodes: list[tuple[float, int]] = []
-        first_revision, self._ended_revisions = self._episode_revision.copy(), []
-        spoiled_before, overtime = self._spoilage.count, 0
-
-        while True:
-            # In overtime the fragment is done, unless spoiled episodes have taken back every step.
-            least_steps = 1 if overtime else fragment * self._count
-            if recording.steps < least_steps:
-                active = None  # all of them
-            elif (active := self._unfinished(overtime)) is None:
-                break
-            output, self._memory = policy.output(self._observation, self._memory)
-            action = policy.sample(output, self._generator)
-            with answers.from_a_simulator():
-                step = self._envs.step(decode(action), active)
-            step, spoiled = self._spoilage.screen(step)
-            for lane in spoiled:
-                recording.drop_episode(lane)
-                self._abandon_episode(lane)
-            recording.add(self._observation, output, action, step)
-            episodes += self._advance(step)
-            if active is not None:
-                overtime += 1
-
-        unfinished = {
-            lane: self._observation[lane] for lane in np.flatnonzero(self._episode_length).tolist()
-        }
-        batch, first_age, first_is_shortened = recording.finish(
-            snapshot.version, policy, unfinished, self._task.longest_episode
+        self._ended_revisions = []
+        recording = self._last_steps(fragment, episodes) or self._fragment(fragment, episodes)
+        batch, first = recording.finish(
+            snapshot.version, self._policy, self._observation, self._task.longest_episode
         )
+        if self._envs.infos.has_seen_a_mask and self._task.mask_source == "unseen":
+            raise masks.missing("info")
         idle = started - (self._idle_since or started)
         self._idle_since = time.perf_counter()
         spoiled_episodes = self._spoilage.count - spoiled_before
@@ -151,11 +137,11 @@ class Sampler:
             self._envs.infos.take(),
             busy_seconds=self._idle_since - started,
             idle_seconds=idle,
-            first_age=first_age,
-            first_is_shortened=first_is_shortened,
+            first_age=first.age,
+            first_is_shortened=first.is_shortened,
             revision=self._revision,
             episode_revisions=self._ended_revisions,
-            first_revision=recording.of_lanes_with_steps(first_revision),
+            first_revision=first.revision,
             spoiled_episodes=spoiled_episodes,
             notices=self._notices(batch, spoiled_episodes),
         )
@@ -168,12 +154,85 @@ class Sampler:
     def close(self) -> None:
         self._envs.close()
 
+    def _fragment(self, fragment: int, episodes: list[tuple[float, int]]) -> Recording:
+        recording = self._new_recording()
+        overtime = 0
+        while True:
+            # In overtime the fragment is done, unless spoiled episodes have taken back every step.
+            least_steps = 1 if overtime else fragment * self._count
+            if recording.steps < least_steps:
+                active = None  # all of them
+            elif (active := self._unfinished(overtime)) is None:
+                return recording
+            episodes += self._step(recording, active)
+            overtime += active is not None
+
+    def _last_steps(self, fragment: int, episodes: list[tuple[float, int]]) -> Recording | None:
+        """Of a simulator that is to be built anew. Once it has none left, that is done."""
+        if not (rebuild := self._rebuild):
+            return None
+        recording = self._new_recording()
+        stop = rebuild.steps_left - fragment
+        while rebuild.steps_left and (running := self._running()).any():
+            if recording.steps and rebuild.steps_left <= stop:
+                break
+            episodes += self._step(recording, running)
+            rebuild.steps_left -= 1
+        if recording.steps:
+            return recording
+        self._rebuild = None
+        self._envs.close()
+        self._build_envs(rebuild.count, rebuild.first_index)
+        return None
+
+    def _step(self, recording: Recording, active: np.ndarray | None) -> list[tuple[float, int]]:
+        """Returns the episodes that it ended."""
+        policy, memory_before = self._policy, self._memory
+        output, self._memory = policy.output(self._observation, memory_before)
+        action = policy.sample(output, self._generator)
+        with answers.from_a_simulator():
+            step = self._envs.step(self._task.spaces.actions.decode(action), active)
+        if step.held is not None:
+            self._held.follow(
+                step.held, policy, output, action, memory_before, self._memory, recording
+            )
+        if (lanes := len(step.reward)) > len(action):
+            output, action = padded(output, lanes), padded(action, lanes)
+            recording.widen(lanes)
+            self._keep_lanes(len(self._observation), lanes)
+        step, spoiled = self._spoilage.screen(step)
+        for lane in spoiled:
+            recording.drop_episode(lane)
+            self._abandon_episode(lane)
+        recording.add(self._observation, output, action, step)
+        return self._advance(step)
+
+    def _new_recording(self) -> Recording:
+        return Recording(
+            First(self._memory, self._episode_length, self._is_shortened, self._episode_revision)
+        )
+
+    def _running(self) -> np.ndarray:
+        running = self._episode_length > 0
+        running[self._held.lanes] = True
+        return running
+
+    def _keep_lanes(self, kept: int, lanes: int) -> None:
+        """The rest, up to `lanes`, start with no episode."""
+        self._observation = padded(self._observation[:kept], lanes)
+        self._memory = padded(self._memory[:kept], lanes)
+        self._is_shortened = padded(self._is_shortened[:kept], lanes)
+        self._episode_return = padded(self._episode_return[:kept], lanes)
+        self._episode_length = padded(self._episode_length[:kept], lanes)
+        self._episode_revision = padded(self._episode_revision[:kept], lanes)
+        self._episode_revision[kept:] = self._revision
+
     def _share(self, count: int, first_index: int) -> Share:
         return Share(list(itertools.islice(self._env_seeds, count)), first_index, self._threads)
 
     def _build_envs(self, count: int, first_index: int) -> None:
         self._count, share = count, self._share(count, first_index)
-        self._envs = self._backend(self._task, share)
+        self._envs, self._held = self._backend(self._task, share), HeldActions()
         self._envs.set_attributes(self._attributes)
         with answers.from_a_simulator():
             first_observations = self._envs.reset()
@@ -183,16 +242,8 @@ class Sampler:
         """Keep the rows of the first `kept` environments, and add rows for the new ones."""
         self._spoilage.follow(kept, first_observations)
         count = len(first_observations)
-
-        def with_new_rows(rows: np.ndarray) -> np.ndarray:
-            return np.concatenate([rows[:kept], np.zeros((count, *rows.shape[1:]), rows.dtype)])
-
-        self._observation = np.concatenate([self._observation[:kept], first_observations])
-        self._memory, self._is_shortened = map(with_new_rows, (self._memory, self._is_shortened))
-        self._episode_return = with_new_rows(self._episode_return)
-        self._episode_length = with_new_rows(self._episode_length)
-        self._episode_revision = with_new_rows(self._episode_revision)
-        self._episode_revision[kept:] = self._revision
+        self._keep_lanes(kept, kept + count)
+        self._observation[kept:] = first_observations
         time_limit = self._task.time_limit
         staggers = self._config.stagger and not self._config.whole_episodes
         if staggers and time_limit and isinstance(self._envs, CanCutEpisodes):
@@ -219,15 +270,15 @@ class Sampler:
 
     def _unfinished(self, overtime: int) -> np.ndarray | None:
         """With whole episodes, the environments that must go on past the fragment, if any."""
-        if not (self._config.whole_episodes and self._episode_length.any()):
+        if not (self._config.whole_episodes and (running := self._running()).any()):
             return None
         limit = self._config.episode_limit
         if self._task.time_limit is None and max(self._episode_length.max(), overtime) >= limit:
             raise TrainingError(
                 f"An episode has not ended after {limit:,} steps, and whole episodes are needed. "
-                "Set env_kwargs.max_episode_steps, or raise sampling.episode_limit."
+                f"{self._task.how_to_limit}, or raise sampling.episode_limit."
             )
-        return self._episode_length > 0
+        return running
 
     def _abandon_episode(self, lane: int) -> None:
         self._episode_return[lane] = self._episode_length[lane] = self._is_shortened[lane] = 0
@@ -239,6 +290,12 @@ class Sampler:
         if spoiled_episodes:
             notices["spoiled"] = (
                 f"{self._spoilage.latest} Such episodes are left out; see episode/spoiled."
+            )
+        if left_out := self._envs.infos.left_out:
+            limits = " and ".join(f"{most} under {group}/" for group, most in MOST_NAMES.items())
+            notices["info"] = (
+                f"A worker reports at most {limits}, so it leaves out {', '.join(left_out)} and "
+                "any further names."
             )
         if _forbids_everything(batch, self._task.spaces):
             notices["mask"] = (

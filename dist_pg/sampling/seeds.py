@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dist_pg.envs.protocol import SEEDS
+
 
 @dataclass(frozen=True)
 class Seeds:
@@ -27,11 +29,10 @@ class Seeds:
     def environments(self, worker: int, *, stride: int) -> Iterator[int]:
         """One for each environment that the worker makes. Workers' first ones lie `stride` apart.
 
-        They are consecutive from a random start: many environments take only 32 bits of seed, and
-        thousands of independent 32-bit draws would collide.
+        They are consecutive from a random start: many environments take only 31 bits of seed, and
+        thousands of independent draws would collide.
         """
-        start = self._draw(4, self.attempt) + worker * stride
-        return (seed % 2**32 for seed in itertools.count(start))
+        return itertools.count((self._draw(4, self.attempt) + worker * stride) % SEEDS)
 
     def _draw(self, *key: int) -> int:
         return int(np.random.SeedSequence(self.seed, spawn_key=key).generate_state(1)[0])

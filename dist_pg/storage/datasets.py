@@ -123,6 +123,8 @@ def read(name: str, folders: Sequence[str] = ()) -> Dataset:
     settings = {
         key: origin[key] for key in ("env_kwargs", "wrappers", "action_mask") if key in origin
     }
+    if spaces.actions.choices and spaces.mask is None:  # It was recorded with none.
+        settings["action_mask"] = "none"
     return Dataset(
         name, spaces, episodes, origin["env"], settings, origin.get("foreign_wrappers", [])
     )

@@ -1,4 +1,4 @@
-"""Each kind of simulator on Ray workers, and the indices that their environments get."""
+"""The indices that environments get."""
 
 from pathlib import Path
 
@@ -6,23 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import dist_pg
 from dist_pg.distributed.indices import Indices
 from tests.simulators import Port
-from tests.support import learn, metrics, train
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("target", "settings", "name", "expected"),
-    [
-        ("tests.simulators:clocks", {"env_kwargs": {"length": 4}}, "episode/return", 4),
-        ("tests.simulators:Relay", {"policy.critic_only": "state"}, "episode/team_return", 21),
-        ("envpool:Pendulum-v1", {"env_kwargs": {"max_episode_steps": 7}}, "episode/length", 7),
-    ],
-)
-def test_each_kind_samples_on_workers(connection, target, settings, name, expected):
-    result = learn(target, workers=2, steps=640, **settings)
-    assert (result.worker_restarts, metrics(result.run_dir)[-1][name]) == (0, expected)
+from tests.support import learn, train
 
 
 @pytest.mark.slow
@@ -69,6 +56,10 @@ def test_in_process_each_has_its_own_and_a_given_index_keeps_its_value():
 
     learn(make, env_kwargs={"index": 9}, steps=64)
     assert set(seen) == {9}
+    with pytest.raises(dist_pg.InputError, match="index with a default"):
+        learn(make, steps=64)
+    learn(make, env_kwargs={"index": "auto"}, steps=64)
+    assert set(seen) == {9, 0, 2, 3, 4, 5}
 
 
 @given(st.lists(st.tuples(st.integers(0, 7), st.integers(1, 40)), max_size=300))

@@ -4,11 +4,15 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Discrete
+from hypothesis import given
+from hypothesis import strategies as st
 
 import dist_pg
+from dist_pg.learning.scoring import score
+from dist_pg.process.user_code import name_of
 from dist_pg.progress.life_table import LifeTable
-from tests.simulators import Relay
-from tests.support import learn, metrics, newest, on_cpu, parts
+from tests.simulators import Relay, Scripted, scripts_played
+from tests.support import learn, main, metrics, newest, on_cpu, parts, shake
 
 RELAY, SPREAD = "tests.simulators:Relay", "mpe2.simple_spread_v4:parallel_env"
 # Each agent's number, and the times at which it acts.
@@ -73,6 +77,73 @@ def test_set_env_reaches_the_environment_behind_pettingzoos_wrappers():
     assert metrics(result.run_dir)[-1]["episode/team_return"] == 21 + 10
 
 
+@given(
+    scripts=st.lists(
+        st.from_regex(r"-{0,2}(a(p{0,2}a){0,2}(-{1,2}|dd-?)){1,2}", fullmatch=True), max_size=3
+    ),
+    whole_episodes=st.booleans(),
+    fragment=st.integers(1, 9),
+)
+def test_agents_may_come_pause_and_go_and_every_reward_reaches_the_action_before_it(
+    scripts, whole_episodes, fragment
+):
+    scripts = [each.ljust(24, "-") for each in ["a" * 24, *scripts]]
+    learner, sampler = parts(
+        name_of(Scripted),
+        env_kwargs={"scripts": scripts},
+        policy={"memory": 3},
+        sampling={"whole_episodes": whole_episodes},
+    )
+    shake(main(learner).networks)
+    rewards, lives = scripts_played(scripts)
+    seen, episodes = set(), set()
+    for _ in range(120 // fragment):
+        delivery = sampler.sample(learner.snapshot(), fragment)
+        steps, episodes = on_cpu(delivery.batches[0]), episodes | set(delivery.episodes)
+        seen |= set(zip(map(tuple, steps.observation.tolist()), steps.reward.tolist(), strict=True))
+        assert score(main(learner).networks, steps, learner.config).log_ratio.abs().max() < 1e-5
+    assert (seen, episodes) == (set(rewards.items()), lives)
+
+
+def test_a_held_action_keeps_the_probability_that_it_was_drawn_with():
+    learner, sampler = parts(name_of(Scripted), env_kwargs={"scripts": ["aaaa", "a---"]})
+    sampler.sample(learner.snapshot(), 1)
+    shake(main(learner).networks, size=1)
+    batch = sampler.sample(learner.snapshot(), 4).batches[0]
+    is_held = batch.observation[:, 1] == 1
+    assert batch.log_prob[is_held] == pytest.approx([np.log(0.5)] * 4, abs=0.02)
+    assert np.abs(batch.log_prob[~is_held] - np.log(0.5)).max() > 0.1
+
+
+def test_evaluation_counts_late_rewards_and_the_dead_get_actions_while_they_are_listed():
+    scripts = ["aaaaaa", "a-----", "apaddd"]
+    result = learn(Scripted, env_kwargs={"scripts": scripts}, steps=64, policy={"memory": 2})
+    assert dist_pg.evaluate(result, 1).agent_return_means == {"0": 21, "1": 21, "2": 21}
+
+
+class Crowd(Relay):
+    """Two are present, and at each step one of them makes way for the next."""
+
+    possible_agents = tuple(range(2000))
+
+    def reset(self, seed=None, options=None):
+        self.agents = [0, 1]
+        return dict.fromkeys(self.agents, np.zeros(2)), {}
+
+    def step(self, actions):
+        leaving, staying = self.agents
+        self.agents = [staying, staying + 1]
+        shown = dict.fromkeys([leaving, *self.agents], np.zeros(2))
+        return shown, dict.fromkeys(actions, 1.0), {leaving: True}, {}, {}
+
+
+def test_the_lanes_follow_the_agents_that_are_present_and_not_the_possible_ones():
+    learner, sampler = parts(name_of(Crowd))
+    delivery = sampler.sample(learner.snapshot(), 400)
+    assert set(delivery.episodes) == {(2, 2)}
+    assert len(sampler._observation) <= 4 * 8
+
+
 class Choosy(Relay):
     """Each agent may take only the action that is its number's parity."""
 
@@ -88,7 +159,7 @@ class Choosy(Relay):
 
 
 def test_masks_in_the_infos_are_obeyed():
-    assert dist_pg.evaluate(learn(Choosy, action_mask="info", steps=256)).return_mean == 7
+    assert dist_pg.evaluate(learn(Choosy, steps=256)).return_mean == 7
 
 
 class Unequal(Relay):

@@ -207,20 +207,36 @@ def test_of_stacked_masks_the_newest_is_obeyed(capfd):
     assert "warning" not in capfd.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"wrappers": ["FlattenObservation"]}, "hides the observation's action_mask"),
-        ({"env_kwargs": {"allowed": 0}}, "forbids every value"),
-        ({"wrappers": ["NormalizeReward"]}, "NormalizeReward keeps statistics"),
-    ],
-)
-def test_what_trains_but_not_as_meant_gets_one_warning(command, capfd, settings, message):
-    result = learn(Forbidding, steps=256, **settings)
+def test_a_mask_that_forbids_everything_gets_one_warning(command, capfd):
+    settings, message = {"env_kwargs": {"allowed": 0}}, "forbids every value"
+    learn(Forbidding, steps=256, **settings)
     assert capfd.readouterr().err.count(message) == 1
     checked = command("check", user_code.name_of(Forbidding), *flags(settings), "--json")
     assert sum(message in warning for warning in checked.json["warnings"]) == 1
-    assert (message in command("evaluate", result.run_dir).err) == ("wrappers" in settings)
+
+
+def many_flattened(num_envs):
+    makers = [lambda: gymnasium.wrappers.FlattenObservation(Forbidding())] * num_envs
+    return gymnasium.vector.SyncVectorEnv(makers)
+
+
+@pytest.mark.parametrize(
+    ("env", "wrappers"), [(Forbidding, ["FlattenObservation"]), (many_flattened, [])]
+)
+def test_a_wrapper_that_hides_a_mask_is_refused_unless_masks_are_off(env, wrappers):
+    with pytest.raises(dist_pg.InputError, match="FlattenObservation hides the observation's"):
+        learn(env, wrappers=wrappers)
+    assert learn(env, wrappers=wrappers, action_mask="none", steps=64).return_mean > 0
+
+
+class MaskedLate(Toy):
+    def step(self, action):
+        return *super().step(action)[:4], {"action_mask": np.int8([1, 0])}
+
+
+def test_a_mask_that_the_reset_did_not_show_is_not_passed_over():
+    with pytest.raises(dist_pg.InputError, match="at each reset and each step"):
+        learn(MaskedLate, steps=64)
 
 
 class MaskedByChoice(Toy):

@@ -74,9 +74,10 @@ def test_numbers_in_info_become_metrics_that_mlflow_takes(mlflow_url):
     result = learn(
         "Informative", env_kwargs={"note": "x" * 7000}, steps=64, tracking_uri=mlflow_url
     )
-    expected = {"info/dist_goal": 2.5, "info/___x/ok": 1, "info/success": 1}
     [row] = metrics(result.run_dir)
-    assert {name: value for name, value in row.items() if name.startswith("info/")} == expected
+    expected = {name: value for name, value in row.items() if name.startswith("info/")}
+    unmarked = {name.partition("-")[0]: value for name, value in expected.items()}
+    assert unmarked == {"info/dist_goal": 2.5, "info/___x/ok": 1, "info/success": 1}
     run = store.connect(mlflow_url).get_run(result.run_id)
     assert run.info.status == "FINISHED"
     assert {*expected, "system/cpu_utilization_percentage"} <= run.data.metrics.keys()
@@ -98,7 +99,6 @@ def test_check_passes_a_sound_environment_and_suggests_more_workers_for_a_slow_o
         ("Sloppy", "env_kwargs.fault=seed", 0, "self.np_random"),
         ("Poisoned", "env_kwargs.field=reward", 2, "Step 50: the reward is nan"),
         ("Endless", "seed=0", 0, "max_episode_steps"),
-        ("FrozenLake-v1", "wrappers=[NormalizeReward]", 0, "not saved with the policy"),
     ],
 )
 def test_check_names_a_fault_with_its_fix(command, name, setting, status, fix):

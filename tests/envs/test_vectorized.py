@@ -1,5 +1,7 @@
 """Gymnasium's vector environments and EnvPool, against known values."""
 
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from dist_pg.envs import finding
 from dist_pg.envs.kinds.env_pool import EnvPoolEnvs
 from dist_pg.envs.protocol import Share
 from dist_pg.learning.scoring import score
+from dist_pg.process.user_code import name_of
 from tests.simulators import Clock, clocks
 from tests.support import by_time, learn, main, metrics, on_cpu, parts, shake
 
@@ -112,14 +115,49 @@ def test_wrappers_are_gymnasiums_vector_wrappers():
     assert dist_pg.evaluate(result, episodes=1).return_mean == 1.5
 
 
+class Holding(Clock):
+    def __init__(self, num_envs):
+        self.num_envs = num_envs
+
+
+def cart_pool(num_envs, seed=7):
+    import envpool
+
+    pool = envpool.make_gymnasium("CartPole-v1", num_envs=num_envs, num_threads=1, seed=seed)
+    return gymnasium.vector.VectorWrapper(pool)
+
+
+def test_a_pool_that_is_seeded_as_it_is_built_gets_the_runs_seed():
+    first, again, other = (
+        sampled(name_of(cart_pool), {}, [1], seed=seed)[1][0].observation for seed in (0, 0, 1)
+    )
+    assert torch.equal(first, again) and len(torch.cat([first, other]).unique(dim=0)) == 8
+
+
+def test_a_simulator_that_does_not_do_as_it_declares_is_stopped():
+    def make(num_envs):
+        vector = clocks(num_envs, mode="SameStep")
+        vector.metadata["autoreset_mode"] = "next_step"
+        return vector
+
+    with pytest.raises(dist_pg.InputError, match="another last observation"):
+        learn(make, steps=64)
+
+
 @pytest.mark.parametrize(
     ("target", "settings", "message"),
     [
         (lambda: clocks(2), {}, "needs a parameter num_envs"),
         (lambda num_envs: clocks(2), {}, "Asked for num_envs=1, the function gave 2"),
         (CLOCKS, {"env_kwargs": {"num_envs": 8}}, "Set sampling.envs"),
-        (CLOCKS, {"action_mask": "info"}, "belongs in its observation"),
-        (TENSORS, {"env_kwargs": {"declares": False}}, "does not say how it resets"),
+        (CLOCKS, {"action_mask": "info"}, "has no action_mask"),
+        (TENSORS, {"env_kwargs": {"max_episode_steps": 2}}, "by returning truncated"),
+        ("envpool:ConnectFour-v1", {}, "turn-based board game"),
+        (lambda num_envs: cart_pool(num_envs), {}, "a parameter seed"),
+        (lambda num_envs: Holding(num_envs), {}, "Holding is a gymnasium.Env that holds a batch"),
+        (lambda num_envs: SimpleNamespace(get_observations=None), {}, "RSL-RL.*VectorEnv"),
+        (lambda num_envs: SimpleNamespace(num_envs=1), {}, "Stable-Baselines3.*VectorEnv"),
+        (lambda: SimpleNamespace(observation_spec=None), {}, "dm_env"),
         ("envpool:Pong-v6", {}, "Did you mean 'Pong-v5'"),
         ("envpool:CartPole-v1", {"env_kwargs": {"seed": 1}}, "cannot set EnvPool's seed"),
         ("envpool:CartPole-v1", {"wrappers": ["ClipReward"]}, "no wrappers"),

@@ -2,6 +2,8 @@ import itertools
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from dist_pg.errors import TrainingError
 from dist_pg.experience.batch import joined
@@ -75,3 +77,9 @@ def test_no_seed_occurs_twice_across_runs_attempts_and_workers():
             drawn += [seeds.actions(worker), seeds.global_generators(worker)]
             drawn += itertools.islice(seeds.environments(worker, stride=16), 16)
     assert len(set(drawn)) == len(drawn)
+
+
+@given(seed=st.integers(0, 2**63 - 1), worker=st.integers(0, 10**6))
+def test_a_workers_seeds_are_consecutive_and_fit_an_int32(seed, worker):
+    drawn = list(itertools.islice(Seeds(seed, 0).environments(worker, stride=65_536), 65_536))
+    assert drawn == list(range(drawn[0], drawn[0] + 65_536)) and 0 <= drawn[0] < drawn[-1] < 2**31

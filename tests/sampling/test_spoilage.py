@@ -55,7 +55,7 @@ def test_no_batch_holds_the_part_of_an_episode_that_has_its_fault(
     )
     spoiled = 0
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(spoilage, "_EPISODES_APART", 0)
+        patch.setattr(spoilage, "_LEAST_EXCESS", np.inf)
         for _ in range(60 // fragment):
             delivery = sampler.sample(learner.snapshot(), fragment)
             spoiled, steps = (
@@ -79,6 +79,40 @@ def test_the_run_goes_on_counts_them_and_says_so_once(capfd):
     assert result.return_mean == 6
     assert 8 < metrics(result.run_dir)[-1]["episode/spoiled"] < 40
     assert capfd.readouterr().err.count("observation is not finite") == 1
+
+
+class OnAFeed(Toy):
+    """All of them meet the same gap, by their own count of steps."""
+
+    clock = 0
+
+    def __init__(self, gap):
+        self.gap = range(20, 20 + gap)
+
+    def act(self, action):
+        self.clock += 1
+        return np.nan if self.clock in self.gap else 1.0, self.age == 6
+
+
+def on_one_feed(num_envs, gap):
+    return gymnasium.vector.SyncVectorEnv([lambda: OnAFeed(gap)] * num_envs)
+
+
+@pytest.mark.parametrize("env", [OnAFeed, on_one_feed])
+@pytest.mark.parametrize("gap", [1, 100])
+def test_a_burst_in_every_environment_at_once_costs_only_its_episodes(env, gap):
+    result = learn(env, env_kwargs={"gap": gap}, steps=1024, **{"sampling.envs_per_worker": 16})
+    assert result.return_mean == 6
+    assert metrics(result.run_dir)[-1]["episode/spoiled"] >= 16
+
+
+@pytest.mark.parametrize(
+    ("env", "kwargs"),
+    [(OnAFeed, {"gap": 10**9}), (Glitching, {"field": "reward", "at": 3, "share": 0.6})],
+)
+def test_faults_that_go_on_end_the_run(env, kwargs):
+    with pytest.raises(dist_pg.TrainingError, match="too often"):
+        learn(env, env_kwargs=kwargs)
 
 
 def test_a_vector_environment_that_stays_broken_ends_the_run(monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from dist_pg.envs.kind import Backend, Traits
+from dist_pg.envs.kind import Backend, Kind, Traits
 from dist_pg.envs.kinds.vectorized import OneOfVector, VectorEnvs, VectorKind
 from dist_pg.envs.protocol import Share, Step
 from dist_pg.envs.task import Recipe, Task
@@ -15,7 +15,6 @@ from dist_pg.errors import InputError, suggest
 from dist_pg.process.extras import require_extra
 
 _PREFIX = "envpool:"
-_SEEDS = 2**30  # It takes an int32, and adds each environment's number.
 _BOOKKEEPING = "env_id", "players", "elapsed_step"
 _SET_BY_THE_RUN = {"num_envs", "batch_size", "num_threads", "seed", "env_seed"}
 
@@ -42,8 +41,11 @@ class EnvPoolKind(VectorKind):
         if recipe.wrappers:
             raise InputError(
                 "EnvPool's tasks take options in env_kwargs, and no wrappers. To wrap one, write a "
-                "function that takes num_envs and returns the wrapped pool."
+                "function that takes num_envs and seed, and returns the wrapped pool."
             )
+
+    def how_to_limit(self, recipe: Recipe) -> str:
+        return Kind.how_to_limit(self, recipe)
 
     def one(self, recipe: Recipe, index: int, **more: Any) -> gymnasium.Env:
         return OneOfEnvPool(recipe, index, **more)
@@ -62,7 +64,7 @@ def build(task_id: str, *, num_envs: int, seed: int = 0, threads: int = 1, **kwa
     import envpool
 
     return envpool.make_gymnasium(
-        task_id, num_envs=num_envs, num_threads=threads, seed=seed % _SEEDS, **kwargs
+        task_id, num_envs=num_envs, num_threads=threads, seed=seed, **kwargs
     )
 
 
@@ -82,12 +84,8 @@ def _require_known(task_id: str, kwargs: dict[str, Any]) -> None:
 class EnvPoolEnvs(VectorEnvs):
     def __init__(self, task: Task, share: Share) -> None:
         super().__init__(task, share)
-        self._simulator.mode = AutoresetMode.DISABLED  # `_begin_episodes` comes before its own.
+        self._mode = AutoresetMode.DISABLED  # `_begin_episodes` comes before its own.
         self._steps_left: np.ndarray | None = None  # of the episodes that are to be cut
-
-    def reset(self) -> np.ndarray:
-        self._observation = self._rows.pack_batch(self._simulator.reset())
-        return self._observation
 
     def step(self, action: Any, active: np.ndarray | None = None) -> Step:
         step = super().step(action, active)
@@ -118,21 +116,22 @@ class EnvPoolEnvs(VectorEnvs):
         self, info: dict[Any, Any], counted: np.ndarray | None, ended: np.ndarray
     ) -> None:
         self.infos.add_stacked({key: info[key] for key in info if key not in _BOOKKEEPING}, counted)
+        self.infos.add_endings(info, ended if counted is None else ended & counted)
 
     def _begin_episodes(self, ended: np.ndarray, observation: np.ndarray) -> None:
         """It answers with the rows of those that it has reset, and no others."""
-        observation[ended] = self._rows.pack_batch(self._simulator.reset(mask=ended))
+        observation[ended] = self._rows.pack_batch(self._simulator.reset(mask=ended)[0])
 
 
 class OneOfEnvPool(OneOfVector):
     def __init__(self, recipe: Recipe, index: int, **more: Any) -> None:
         super().__init__(recipe, index, **more)
         self._build = lambda seed: recipe.build(index, num_envs=1, seed=seed, **more)
-        pool: Any = self._simulator.env
+        pool: Any = self.env
         self.max_episode_steps = pool.config["max_episode_steps"]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
             self.close()
-            self._simulator.env = self._build(seed)
+            self.env = self._simulator.env = self._build(seed)
         return super().reset()

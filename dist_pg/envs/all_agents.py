@@ -1,0 +1,216 @@
+"""The one place where a PettingZoo `ParallelEnv` is called, and who is alive in it is told."""
+
+import inspect
+import sys
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict, Space
+
+from dist_pg.envs import masks
+from dist_pg.envs.answers import one_number
+from dist_pg.envs.task import Recipe
+from dist_pg.envs.wrapping import layers, set_on_owner
+from dist_pg.errors import InputError
+from dist_pg.spaces import MASK_KEY
+
+STATE_KEY = "state"
+_MASK_METHODS = masks.METHOD, MASK_KEY
+
+Agent = Any
+Ending = tuple[bool, bool]  # terminated, truncated
+
+
+class Present(dict[Agent, Any]):
+    """The observations of the agents that are listed, and so need an action."""
+
+    beginning: set[Agent]  # those whose own episodes begin here
+
+
+class Round(NamedTuple):
+    """What one step did to the agents."""
+
+    acted: list[Agent]  # not those that are dead, and only still listed
+    rewards: dict[Agent, float]  # of anyone, present or not
+    endings: dict[Agent, Ending]
+    observations: dict[Agent, Any]
+    infos: dict[Agent, Any]
+
+
+class AllAgents(gymnasium.Env):
+    """All the agents as one environment. Its spaces are those of each agent.
+
+    Observations and actions are dicts of the agents that are present, and the reward is their sum.
+    """
+
+    def __init__(self, recipe: Recipe, index: int, **more: Any) -> None:
+        self.env = env = recipe.build(index, **more)
+        self._mask_source, self._limit = recipe.mask_source, recipe.imposed_limit
+        try:
+            _require_parallel(env)
+            self._possible, first = set(env.possible_agents), env.possible_agents[0]
+            self._own_space, self.action_space = (
+                env.observation_space(first),
+                env.action_space(first),
+            )
+            self._added = self._added_spaces(recipe)
+        except InputError:
+            env.close()
+            raise
+        self.metadata = getattr(env, "metadata", {})
+        self.observation_space = self._own_space
+        if self._added:
+            own = self._own_space.spaces if isinstance(self._own_space, Dict) else None
+            self.observation_space = Dict((own or {"observation": self._own_space}) | self._added)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observations, infos = self.env.reset(seed=seed)
+        if not self.env.agents:
+            raise InputError("The environment has no agents after its reset.")
+        self._age, self.present = 0, Present()
+        self._living: set[Agent] = set()  # They have acted and not ended, though they may pause.
+        self._ended: set[Agent] = set()
+        self._lingering: set[Agent] = set()  # ended, and seen to stay dead though listed
+        self._masks: dict[Agent, np.ndarray] = {}
+        self.returns: dict[Agent, float] = dict.fromkeys(self.env.agents, 0.0)
+        self.present = self._of_listed(self._completed(observations, infos or {}))
+        return self.present, (infos or {}).get(self.env.agents[0]) or {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        observations, paid, terminations, truncations, infos = self.env.step(dict(action))
+        flags = {agent: (True, bool(truncations.get(agent))) for agent in _set_in(terminations)}
+        flags = dict.fromkeys(_set_in(truncations), (False, True)) | flags
+        acted = self._follow_lives(flags, observations)
+        endings = {agent: flags[agent] for agent in flags if agent in self._living}
+        self._age += 1
+        is_over = self._ended.issuperset(self.env.agents)
+        if is_over or self._age == self._limit:
+            # One that has left without a word will not be back.
+            endings = dict.fromkeys(sorted(self._living, key=str), (is_over, not is_over)) | endings
+            is_over = True
+        self._living -= endings.keys()
+
+        rewards = {agent: one_number(paid[agent], "reward") for agent in paid}
+        rewards = {agent: x for agent, x in rewards.items() if x and agent in self._possible}
+        for agent in (*acted, *rewards):
+            self.returns.setdefault(agent, 0.0)
+        for agent, reward in rewards.items():
+            self.returns[agent] += reward
+        observations = self._completed(observations, infos or {})
+        self.round = Round(acted, rewards, endings, observations, infos or {})
+        self.present = Present() if is_over else self._of_listed(observations)
+        return self.present, float(sum(rewards.values())), is_over, False, {}
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        if name == masks.METHOD:
+            return self._mask_method() is not None
+        return super().has_wrapper_attr(name)
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        set_on_owner(self.env, name, value)
+        return True
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _follow_lives(
+        self, flags: dict[Agent, Ending], observations: dict[Agent, Any]
+    ) -> list[Agent]:
+        """Returns those whose actions counted. One that stayed listed after its end has either
+        begun anew or is dead, and only the step after that tells."""
+        stayed = self._ended.intersection(self.present)
+        dead = {agent for agent in stayed if agent in flags or agent not in observations}
+        acted = [agent for agent in self.present if not (agent in dead or agent in self._lingering)]
+        self._living.update(acted)
+        self._lingering = dead.intersection(self.env.agents)
+        self._ended.difference_update(agent for agent in self.env.agents if agent not in dead)
+        self._ended.update(flags)
+        return acted
+
+    def _added_spaces(self, recipe: Recipe) -> dict[str, Space]:
+        own_keys = self._own_space.spaces if isinstance(self._own_space, Dict) else {}
+        added: dict[str, Space] = {}
+        if STATE_KEY in recipe.critic_only and STATE_KEY not in own_keys:
+            added[STATE_KEY] = self._state_space()
+        if self._mask_source in ("info", "method"):
+            added[MASK_KEY] = masks.space_for(self.action_space)
+        return added
+
+    def _state_space(self) -> Space:
+        self.env.reset(seed=0)
+        try:
+            state = self.env.state()
+        except NotImplementedError:
+            raise InputError(
+                f"policy.critic_only names '{STATE_KEY}', but this environment has no state()."
+            ) from None
+        return getattr(self.env, "state_space", None) or Box(-np.inf, np.inf, np.shape(state))
+
+    def _completed(
+        self, observations: dict[Agent, Any], infos: dict[Agent, Any]
+    ) -> dict[Agent, Any]:
+        """With the state and the masks, where the run asks for those."""
+        if not self._added:
+            return observations
+        shared = {STATE_KEY: self.env.state()} if STATE_KEY in self._added else {}
+        if MASK_KEY in self._added:
+            self._read_masks(infos)
+        completed = {}
+        for agent, own in observations.items():
+            parts = (own if isinstance(self._own_space, Dict) else {"observation": own}) | shared
+            if MASK_KEY in self._added:
+                parts[MASK_KEY] = self._masks.get(agent, np.ones(self._added[MASK_KEY].shape or ()))
+            completed[agent] = parts
+        return completed
+
+    def _read_masks(self, infos: dict[Agent, Any]) -> None:
+        """One that has ended needs none, and then keeps the one before."""
+        due = [agent for agent in self.env.agents if agent not in self._ended]
+        if self._mask_source == "info":
+            given = {x: masks.in_info(infos[x]) for x in infos if x in self._possible}
+        elif inspect.signature(method := self._mask_method()).parameters:
+            given = {agent: method(agent) for agent in self.env.agents}
+        else:
+            given = method()
+        if not isinstance(given, dict) or any(given.get(agent) is None for agent in due):
+            raise masks.missing(self._mask_source)
+        self._masks |= {agent: masks.flat(x) for agent, x in given.items() if x is not None}
+
+    def _mask_method(self) -> Any:
+        found = (getattr(x, name, None) for x in layers(self.env) for name in _MASK_METHODS)
+        return next(filter(callable, found), None)
+
+    def _of_listed(self, observations: dict[Agent, Any]) -> Present:
+        present = Present()
+        for agent in self.env.agents:
+            if agent in observations and agent in self._possible:
+                present[agent] = observations[agent]
+            elif agent in self._ended and agent in self.present:
+                present[agent] = self.present[agent]
+            else:
+                raise InputError(
+                    f"{agent} is among the agents, so it needs an observation, "
+                    "and a place in possible_agents."
+                )
+        present.beginning = present.keys() - self._living
+        return present
+
+
+def _set_in(flags: dict[Agent, Any]) -> Iterable[Agent]:
+    return (agent for agent, flag in flags.items() if flag)
+
+
+def _require_parallel(env: Any) -> None:
+    if isinstance(env, sys.modules["pettingzoo"].AECEnv):
+        if env.metadata.get("is_parallelizable"):
+            fix = "Name its parallel_env, or set wrappers: [pettingzoo.utils:aec_to_parallel]."
+        else:
+            fix = "Its agents take turns, and no wrapper can make them act at once."
+        raise InputError(f"This is a turn-based AECEnv, and dist_pg needs a ParallelEnv. {fix}")
+    if not getattr(env, "possible_agents", None):
+        raise InputError("The environment should list all who may take part, in possible_agents.")

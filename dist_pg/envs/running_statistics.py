@@ -1,0 +1,176 @@
+"""Wrappers that normalize by running statistics, which no saved policy would carry.
+
+dist_pg normalizes by itself, with statistics that are saved. So those that it knows are set to pass
+values on as they are, and the rest are refused.
+"""
+
+import copy
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium import wrappers
+from gymnasium.vector import AsyncVectorEnv
+
+from dist_pg.envs.wrapping import chains
+from dist_pg.errors import InputError
+
+
+class _Signal(NamedTuple):
+    name: str
+    normalizers: tuple[type, ...]  # Gymnasium's
+    statistics: str  # their attribute
+    switch: str  # in one that is modelled on Stable-Baselines3's VecNormalize
+    indifferent: tuple[str, ...]  # Gymnasium's wrappers that do the same whatever its scale
+
+
+_PASSIVE = (
+    "ActionWrapper",
+    "VectorActionWrapper",
+    "Autoreset",
+    "DictInfoToList",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "RenderCollection",
+    "TimeLimit",
+    "DelayObservation",
+    "FrameStackObservation",
+    "TimeAwareObservation",
+)
+_RESHAPING = "FlattenObservation", "ReshapeObservation", "FilterObservation"
+_SIGNALS = (
+    _Signal(
+        "observation",
+        (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation),
+        "obs_rms",
+        "norm_obs",
+        (*_PASSIVE, *_RESHAPING, "RewardWrapper", "VectorRewardWrapper", "NormalizeReward"),
+    ),
+    _Signal(
+        "reward",
+        (wrappers.NormalizeReward, wrappers.vector.NormalizeReward),
+        "return_rms",
+        "norm_reward",
+        (*_PASSIVE, "ObservationWrapper", "VectorObservationWrapper"),
+    ),
+)
+_ACTING_METHODS = "step", "reset", "observation", "observations", "normalize"
+_STATISTIC = re.compile(
+    r"rms|normaliz|scaler|moments|stats|mean|aver|avg|(^|_)(mu|var|std|m2)($|_)"
+)
+
+
+class _Neutral:
+    """Stands for a `RunningMeanStd`, and never moves."""
+
+    def __init__(self, epsilon: float) -> None:
+        self.mean, self.var, self.count = 0.0, 1.0 - epsilon, 0
+
+    def update(self, values: Any) -> None:
+        pass
+
+
+def bypass(made: Any) -> None:
+    """In a simulator of any kind, in its wrappers and in the environments within it."""
+    for chain in chains(made):
+        for layer in chain:
+            for signal in _SIGNALS:
+                if isinstance(layer, signal.normalizers):
+                    setattr(layer, signal.statistics, _Neutral(vars(layer)["epsilon"]))
+                elif signal.switch in vars(layer):
+                    setattr(layer, signal.switch, False)
+                elif isinstance(layer, AsyncVectorEnv):
+                    _bypass_in_processes(layer, signal)
+
+
+def _bypass_in_processes(vector: AsyncVectorEnv, signal: _Signal) -> None:
+    if all(vector.call("has_wrapper_attr", signal.switch)):
+        vector.set_attr(signal.switch, False)
+    elif all(vector.call("has_wrapper_attr", signal.statistics)):
+        vector.set_attr(signal.statistics, [_Neutral(each) for each in vector.get_attr("epsilon")])
+
+
+def to_bypass(found: Iterable[list[Any]]) -> list[str]:
+    """The known normalizers in these chains, by name. Raises where raw values would not do."""
+    names = []
+    for chain in found:
+        for signal in _SIGNALS:
+            for depth, layer in enumerate(chain):
+                if _normalizes(layer, signal):
+                    _require_passable(layer, chain[:depth], signal)
+                    names.append(type(layer).__name__)
+    return list(dict.fromkeys(names))
+
+
+def suspected(found: Iterable[list[Any]]) -> dict[str, list[Any]]:
+    """By class, a copy of the numbers that other layers keep under names like those of statistics.
+
+    Only a trial tells whether they normalize by them.
+    """
+    kept: dict[str, list[Any]] = {}
+    for layer in (layer for chain in found for layer in chain):
+        is_known = any(_normalizes(layer, signal) for signal in _SIGNALS)
+        if not (is_known or type(layer).__module__.startswith(("gymnasium.", "dist_pg."))):
+            for name, value in vars(layer).items():
+                if _STATISTIC.search(str(name).lower()):
+                    kept.setdefault(type(layer).__name__, []).extend(_numbers_in(value))
+    return kept
+
+
+def refusal(name: str) -> InputError:
+    return InputError(
+        f"{name} normalizes by running statistics, which a saved policy would not have. "
+        "Remove that: dist_pg normalizes observations and returns itself."
+    )
+
+
+def _normalizes(layer: Any, signal: _Signal) -> bool:
+    return isinstance(layer, signal.normalizers) or signal.switch in vars(layer)
+
+
+def _require_passable(layer: Any, around: list[Any], signal: _Signal) -> None:
+    name = type(layer).__name__
+    if isinstance(layer, signal.normalizers):
+        base = next(each for each in signal.normalizers if isinstance(layer, each))
+        if not _acts_as(type(layer), base, _ACTING_METHODS):  # It may clip, for one.
+            raise refusal(f"{name}, a {base.__name__} with a step of its own,")
+    for outer in around:
+        if not _is_indifferent(outer, signal):
+            raise InputError(
+                f"{type(outer).__name__} may rely on the {signal.name}s that {name} gives, whose "
+                f"statistics a saved policy would not have. Remove {name} and any clipping after "
+                "it: dist_pg normalizes observations and returns itself."
+            )
+
+
+def _is_indifferent(layer: Any, signal: _Signal) -> bool:
+    """It has the `step` and the `reset` of a class that is known to be, or that adds nothing."""
+    if not isinstance(layer, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        return True  # It holds environments, and is no wrapper.
+    if type(layer).__module__.startswith("dist_pg."):
+        return True
+    if any(other.switch in vars(layer) for other in _SIGNALS if other is not signal):
+        return True
+    return any(
+        base.__module__.startswith("gymnasium.")
+        and base.__name__ in ("Wrapper", "VectorWrapper", *signal.indifferent)
+        and _acts_as(type(layer), base, ("step", "reset"))
+        for base in type(layer).__mro__
+    )
+
+
+def _acts_as(derived: type, base: type, methods: Iterable[str]) -> bool:
+    return all(getattr(derived, name, None) is getattr(base, name, None) for name in methods)
+
+
+def _numbers_in(value: Any, depth: int = 2) -> Iterator[Any]:
+    if isinstance(value, int | float | np.number | np.ndarray) or hasattr(value, "detach"):
+        yield value.tolist() if hasattr(value, "tolist") else copy.copy(value)
+    elif depth:
+        parts = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+        for part in value if isinstance(value, list | tuple) else parts.values():
+            yield from _numbers_in(part, depth - 1)

@@ -1,0 +1,80 @@
+"""Finding things out about an environment by playing it briefly, with random legal actions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from dist_pg.envs import answers, running_statistics
+from dist_pg.envs.task import Task
+from dist_pg.envs.wrapping import chains
+from dist_pg.process import caller_state
+from dist_pg.spaces import Spaces
+
+_STEPS = 8
+
+
+def random_actions(spaces: Spaces, encoded: np.ndarray, generator: np.random.Generator) -> Any:
+    """One for each row of encoded observations, as a policy would sample them."""
+    actions, count = spaces.actions, len(encoded)
+    scores = generator.random((count, sum(actions.choices)))
+    if spaces.mask is not None:
+        scores += encoded[:, spaces.mask] > 0
+    parts = np.split(scores, np.cumsum(actions.choices, dtype=int), axis=1)[:-1]
+    boxes = generator.uniform(-1, 1, (count, actions.continuous))
+    return np.column_stack([boxes, *(part.argmax(1) for part in parts)])
+
+
+def seen_by_each(task: Task, observation: Any) -> np.ndarray:
+    """A row of features for each agent that is present, or for the one that there is."""
+    each = list(observation.values()) if task.has_many_agents else [observation]
+    return task.spaces.observations.encode_batch(each)
+
+
+def random_action(task: Task, observation: Any, generator: np.random.Generator) -> Any:
+    samples = random_actions(task.spaces, seen_by_each(task, observation), generator)
+    actions = task.spaces.actions.decode(samples)
+    return dict(zip(observation, actions, strict=True)) if task.has_many_agents else actions[0]
+
+
+def played(env: gymnasium.Env, task: Task, seed: int | None) -> bytes:
+    """All that it shows and pays in a few steps, under the same draws of actions each time."""
+    generator, shown = np.random.default_rng(0), []
+    observation = answers.reset(env, seed)[0]
+    for _ in range(_STEPS):
+        shown.append(seen_by_each(task, observation).ravel())
+        action = random_action(task, observation, generator)
+        observation, reward, terminated, truncated, _ = answers.step(env, action)
+        shown.append(np.array([reward]))
+        if terminated or truncated:
+            observation = answers.reset(env)[0]
+    return np.concatenate(shown).tobytes()
+
+
+def require_no_own_statistics(task: Task, suspects: list[str]) -> None:
+    """A layer has some if its numbers move, and the same seed then gives other values."""
+    culprits = []
+    with suppress(Exception), _built(task) as env:  # Whatever plays it next explains a fault.
+        before, first = running_statistics.suspected(chains(env)), played(env, task, 0)
+        after = running_statistics.suspected(chains(env))
+        caller_state.seed_global_generators(0)
+        if played(env, task, 0) != first:
+            # Those in other processes cannot be watched.
+            culprits = [
+                name for name in suspects if name not in after or after[name] != before[name]
+            ]
+    if culprits:
+        with _built(task) as env:
+            if played(env, task, 0) == first:  # So it is not that the seed is ignored.
+                raise running_statistics.refusal(culprits[0])
+
+
+@contextmanager
+def _built(task: Task) -> Iterator[gymnasium.Env]:
+    with caller_state.preserved():
+        caller_state.seed_global_generators(0)
+        with task.make() as env:
+            caller_state.seed_global_generators(0)
+            yield env
