@@ -81,7 +81,7 @@ def find(
     spaces = Spaces(env.observation_space, env.action_space, recipe.critic_only, guesses)
     if action_mask != "none" and spaces.mask is None and spaces.actions.choices:
         masks.require_not_hidden(within)
-    if supplied is None:
+    if supplied is None or "seed" in supplied:
         kind.require_own_seeds(recipe, env)
     if policy.widest_action_range is None:
         widest = wide_ranges.widest_real_range(recipe.make, spaces, kind.has_many_agents)
@@ -144,8 +144,8 @@ def _with_its_kind(recipe: Recipe) -> tuple[Recipe, gymnasium.Env]:
     kind.require_usable(recipe)
     try:
         return recipe, recipe.make()
-    except TypeError as error:  # Only a call tells what a function with **kwargs takes.
-        if kind is _PLAIN or LIMIT_KEY not in recipe.kwargs or LIMIT_KEY not in str(error):
+    except TypeError:  # Only a call tells what a function with **kwargs takes.
+        if kind is _PLAIN or LIMIT_KEY not in recipe.kwargs or recipe.takes(LIMIT_KEY):
             raise
     if not (isinstance(limit := recipe.kwargs[LIMIT_KEY], int) and limit > 0):
         raise InputError(f"env_kwargs.{LIMIT_KEY} should be a whole number above 0.")

@@ -53,7 +53,7 @@ class InfoSums:
                     self.add_stacked(values, _having(infos, key, counted), (*path, key))
             elif not _is_by_lane(values) or key in INFO_KEYS:
                 self.add({key: values}, path)
-            elif not (str(key).startswith("_") and key[1:] in infos):
+            elif not (values.dtype == np.bool_ and str(key).startswith("_") and key[1:] in infos):
                 chosen = _having(infos, key, counted)
                 if chosen is not None and len(chosen) == len(values):
                     values = values[chosen]

@@ -29,6 +29,7 @@ class _Signal(NamedTuple):
 _PASSIVE = (
     "ActionWrapper",
     "VectorActionWrapper",
+    "ArrayConversion",
     "Autoreset",
     "DictInfoToList",
     "OrderEnforcing",
@@ -55,7 +56,7 @@ _SIGNALS = (
         (wrappers.NormalizeReward, wrappers.vector.NormalizeReward),
         "return_rms",
         "norm_reward",
-        (*_PASSIVE, "ObservationWrapper", "VectorObservationWrapper"),
+        (*_PASSIVE, "ObservationWrapper", "VectorObservationWrapper", "NormalizeObservation"),
     ),
 )
 _ACTING_METHODS = "step", "reset", "observation", "observations", "normalize"

@@ -35,6 +35,8 @@ def upgraded(settings: Settings, task: Outline | None = None) -> tuple[Settings,
         dropped["policy.images"], values["policy.images"] = "bounded", AUTO
     if values.get("sampling.envs_per_worker"):
         values.pop("sampling.envs", None)  # It was not read.
+    if dropped.get("sampling.pass_index") is False:
+        values["env_supplied"] = ["seed"]
     values["version"], chosen = VERSION, {}
     if values.keys() >= _IN_EVERY_STORED_CONFIG:
         if version == 1:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Discrete
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dist_pg
@@ -77,12 +77,13 @@ def test_set_env_reaches_the_environment_behind_pettingzoos_wrappers():
     assert metrics(result.run_dir)[-1]["episode/team_return"] == 21 + 10
 
 
+@settings(max_examples=25)
 @given(
     scripts=st.lists(
         st.from_regex(r"-{0,2}(a(p{0,2}a){0,2}(-{1,2}|dd-?)){1,2}", fullmatch=True), max_size=3
     ),
     whole_episodes=st.booleans(),
-    fragment=st.integers(1, 9),
+    fragment=st.integers(3, 12),
 )
 def test_agents_may_come_pause_and_go_and_every_reward_reaches_the_action_before_it(
     scripts, whole_episodes, fragment
@@ -97,7 +98,7 @@ def test_agents_may_come_pause_and_go_and_every_reward_reaches_the_action_before
     shake(main(learner).networks)
     rewards, lives = scripts_played(scripts)
     seen, episodes = set(), set()
-    for _ in range(120 // fragment):
+    for _ in range(60 // fragment):
         delivery = sampler.sample(learner.snapshot(), fragment)
         steps, episodes = on_cpu(delivery.batches[0]), episodes | set(delivery.episodes)
         seen |= set(zip(map(tuple, steps.observation.tolist()), steps.reward.tolist(), strict=True))

@@ -18,6 +18,7 @@ from tests.courses import FORMS, LENGTH, RETURN
 from tests.support import assignment, learn, parts
 
 every_form = pytest.mark.parametrize("form", FORMS)
+NORMALIZED = [form for form in FORMS if form not in ("agents", "tensors")]
 # These cannot run the course, but they too have time limits and seeds.
 READY_MADE = ["envpool:Pendulum-v1", "Reacher-v5"]
 
@@ -87,13 +88,12 @@ def test_ends_rewards_last_observations_masks_and_infos(form, ends, mask):
 @pytest.mark.slow
 @every_form
 def test_the_same_holds_on_workers(connection, form):
-    options = {"ends": "truncated", "mask": "info"} | (
-        {} if form == "agents" else {"normalized": 1}
-    )
+    options = {"ends": "truncated", "mask": "info"}
+    options |= {"normalized": True} if form in NORMALIZED else {}
     assert_is_the_course(form, "truncated", *delivered(*target(form, **options), connection))
 
 
-@pytest.mark.parametrize("form", [form for form in FORMS if form != "agents"])
+@pytest.mark.parametrize("form", NORMALIZED)
 def test_normalizing_wrappers_pass_raw_values_on(form):
     assert_is_the_course(form, "terminated", *delivered(*target(form, normalized=True)))
 

@@ -1,5 +1,7 @@
 """Each of the user's names has a curve of its own, or is named as left out."""
 
+from pathlib import Path
+
 import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -36,4 +38,4 @@ def test_past_the_most_names_ours_stay_and_the_log_names_the_rest():
     result = learn(Talkative, steps=64)
     row, most = metrics(result.run_dir)[-1], MOST_NAMES["info"]
     assert (row["episode/success"], sum(name.startswith("info/") for name in row)) == (1, most)
-    assert f"info/n{most}, info/n{most + 1}" in (result.run_dir / "log.txt").read_text()
+    assert f"info/n{most}, info/n{most + 1}" in Path(result.run_dir, "log.txt").read_text()

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from safetensors import safe_open
@@ -17,7 +18,10 @@ from dist_pg.config.layers import merge, nested
 from dist_pg.learning.interface import LearnerState
 from dist_pg.migration import stored_checkpoint
 from dist_pg.migration.stored_settings import upgraded
+from dist_pg.planning.targets import find_task, resolve_again
+from dist_pg.process.user_code import name_of
 from dist_pg.spaces import Outline, Spaces
+from tests import courses
 from tests.support import SAMPLES, learn, newest, parts
 
 ROBOT = Outline(Spaces(Box(-1, 1, (105,)), Box(-1, 1, (8,))))
@@ -100,7 +104,7 @@ def test_a_std_that_was_given_over_init_from_stays_given():
         ("learner.soap_layers", "all", "That changes nothing."),
         ("learner.soap_layers", "mlp", "SOAP serves every layer"),
         ("policy.robust_moments", False, "outliers stay out"),
-        ("sampling.pass_index", False, "`index`"),
+        ("sampling.pass_index", False, "That changes nothing."),
         ("policy.images", "bounded", "needs no bounds"),
     ],
 )
@@ -110,6 +114,27 @@ def test_a_dropped_setting_is_named_once_with_its_effect(command, setting, value
     done = command("config", "mine.yaml")
     assert (done.status, done.err.count(f"dropped: {setting}.")) == (0, 1)
     assert effect in done.err
+
+
+def as_it_was_built(index=7, seed=5):
+    """With what a new run would refuse, fill in, bypass and obey."""
+    built_with.append((index, seed))
+    return courses.single(normalized=True, mask="info")
+
+
+built_with = []
+
+
+@pytest.mark.parametrize(("version", "index"), [(1, 7), (2, 3)])
+def test_a_stored_runs_environment_is_built_as_it_was(version, index):
+    spaces = Spaces(Box(-np.inf, np.inf, (2,)), courses.Course.action_space)
+    before = stored_ant(version, env=name_of(as_it_was_built))
+    stored = restored(stored_checkpoint.upgraded_settings(before, Outline(spaces))[0])
+    config, _ = resolve_again(lambda _: stored, {}, [])
+    task = find_task(restored(config.stored()), [])
+    spaces.require_same(task.spaces, ours="the run", theirs="today's")
+    assert abs(task.seeded(1).make(3).reset(seed=0)[0][0]) < 10  # and not 100
+    assert built_with[-1] == (index, 5)
 
 
 def test_nothing_is_said_where_nothing_is_dropped():
