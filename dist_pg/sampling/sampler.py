@@ -202,7 +202,8 @@ class Sampler:
             self._keep_lanes(len(self._observation), lanes)
         step, spoiled = self._spoilage.screen(step)
         for lane in spoiled:
-            recording.drop_episode(lane)
+            if self._episode_length[lane]:
+                recording.drop_episode(lane)
             self._abandon_episode(lane)
         recording.add(self._observation, output, action, step)
         return self._advance(step)
