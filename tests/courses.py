@@ -5,6 +5,7 @@ drawn at its start. Under a mask, the one legal action is the age.
 """
 
 import functools
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -12,6 +13,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 from pettingzoo import ParallelEnv
+
+import dist_pg
 
 LENGTH, RETURN = 3, 60
 SEEN = Box(0, 200, (2,))
@@ -144,6 +147,28 @@ class Pair(ParallelEnv):
     def by_agent(self, answers):
         parts = zip(*answers, strict=True)
         return tuple(dict(zip(self.possible_agents, part, strict=True)) for part in parts)
+
+
+def built_with_its_seed(seed=5):
+    return Course(seed=seed)
+
+
+def built_with_their_seeds(num_envs, seed=5):
+    makers = [lambda row=row: Course(seed=seed + row) for row in range(num_envs)]
+    return SyncVectorEnv(makers)
+
+
+class Swing(dist_pg.MujocoTask):
+    xml_file = str(Path(gymnasium.__file__).parent / "envs/mujoco/assets/inverted_pendulum.xml")
+
+    def start(self, index, generator):
+        self.qpos[index] = generator.uniform(-0.1, 0.1, 2)
+
+    def observed(self):
+        return [self.qpos, self.qvel]
+
+    def outcome(self, action):
+        return np.ones(len(action)), None
 
 
 # Each form's target, and the arguments that choose it.

@@ -59,6 +59,8 @@ _SIGNALS = (
         (*_PASSIVE, "ObservationWrapper", "VectorObservationWrapper", "NormalizeObservation"),
     ),
 )
+_MOMENTS = "obs_rms", "ob_rms", "ret_rms", "return_rms", "reward_rms"
+_GYMNASIUMS_SWITCH = "update_running_mean"
 _ACTING_METHODS = "step", "reset", "observation", "observations", "normalize"
 _STATISTIC = re.compile(
     r"rms|normaliz|scaler|moments|stats|mean|aver|avg|(^|_)(mu|var|std|m2)($|_)"
@@ -82,16 +84,19 @@ def bypass(made: Any) -> None:
             for signal in _SIGNALS:
                 if isinstance(layer, signal.normalizers):
                     setattr(layer, signal.statistics, _Neutral(vars(layer)["epsilon"]))
-                elif signal.switch in vars(layer):
+                elif _has_switch(layer, signal):
                     setattr(layer, signal.switch, False)
                 elif isinstance(layer, AsyncVectorEnv):
                     _bypass_in_processes(layer, signal)
 
 
 def _bypass_in_processes(vector: AsyncVectorEnv, signal: _Signal) -> None:
-    if all(vector.call("has_wrapper_attr", signal.switch)):
+    def all_have(name: str) -> bool:
+        return all(vector.call("has_wrapper_attr", name))
+
+    if all_have(signal.switch) and not all_have(_GYMNASIUMS_SWITCH):
         vector.set_attr(signal.switch, False)
-    elif all(vector.call("has_wrapper_attr", signal.statistics)):
+    elif all_have(signal.statistics):
         vector.set_attr(signal.statistics, [_Neutral(each) for each in vector.get_attr("epsilon")])
 
 
@@ -99,6 +104,9 @@ def to_bypass(found: Iterable[list[Any]]) -> list[str]:
     """The known normalizers in these chains, by name. Raises where raw values would not do."""
     names = []
     for chain in found:
+        for layer in filter(_keeps_moments, chain):
+            if not any(_normalizes(layer, signal) for signal in _SIGNALS):
+                raise refusal(type(layer).__name__)
         for signal in _SIGNALS:
             for depth, layer in enumerate(chain):
                 if _normalizes(layer, signal):
@@ -130,7 +138,16 @@ def refusal(name: str) -> InputError:
 
 
 def _normalizes(layer: Any, signal: _Signal) -> bool:
-    return isinstance(layer, signal.normalizers) or signal.switch in vars(layer)
+    return isinstance(layer, signal.normalizers) or _has_switch(layer, signal)
+
+
+def _has_switch(layer: Any, signal: _Signal) -> bool:
+    """With no statistics beside it, such an attribute would be an option of the task."""
+    return signal.switch in vars(layer) and _keeps_moments(layer)
+
+
+def _keeps_moments(layer: Any) -> bool:
+    return any(name in vars(layer) for name in _MOMENTS)
 
 
 def _require_passable(layer: Any, around: list[Any], signal: _Signal) -> None:
@@ -154,7 +171,7 @@ def _is_indifferent(layer: Any, signal: _Signal) -> bool:
         return True  # It holds environments, and is no wrapper.
     if type(layer).__module__.startswith("dist_pg."):
         return True
-    if any(other.switch in vars(layer) for other in _SIGNALS if other is not signal):
+    if any(_has_switch(layer, other) for other in _SIGNALS if other is not signal):
         return True
     return any(
         base.__module__.startswith("gymnasium.")

@@ -19,8 +19,10 @@ from tests.support import assignment, learn, parts
 
 every_form = pytest.mark.parametrize("form", FORMS)
 NORMALIZED = [form for form in FORMS if form not in ("agents", "tensors")]
+
+
 # These cannot run the course, but they too have time limits and seeds.
-READY_MADE = ["envpool:Pendulum-v1", "Reacher-v5"]
+READY_MADE = ["envpool:Pendulum-v1", "Reacher-v5", "tests.courses:Swing"]
 
 
 def target(form, **options):
@@ -126,17 +128,8 @@ def test_a_new_share_drops_no_episode_of_those_that_stay(form, count):
     assert later[-1].steps == count * (2 if form == "agents" else 1)
 
 
-def built_with_its_seed(seed=5):
-    return courses.Course(seed=seed)
-
-
-def built_with_their_seeds(num_envs, seed=5):
-    makers = [lambda row=row: courses.Course(seed=seed + row) for row in range(num_envs)]
-    return courses.SyncVectorEnv(makers)
-
-
 SEEDED = [(name, {}) for name in READY_MADE]
-SEEDED += [(name_of(each), {}) for each in (built_with_its_seed, built_with_their_seeds)]
+SEEDED += [(f"tests.courses:built_with_{each}", {}) for each in ("its_seed", "their_seeds")]
 
 
 @pytest.mark.parametrize(("name", "kwargs"), [*map(target, FORMS), *SEEDED], ids=str)
@@ -148,7 +141,7 @@ def test_a_seed_repeats_and_each_environment_of_each_run_has_its_own(name, kwarg
 
 
 def test_a_seed_in_env_kwargs_is_passed_as_it_is():
-    steps = delivered(name_of(built_with_its_seed), {"seed": 9}, count=1)[1]
+    steps = delivered("tests.courses:built_with_its_seed", {"seed": 9}, count=1)[1]
     assert set(steps.observation[steps.opens_lane, 1]) == {
         np.float32(np.random.default_rng(9).random())
     }

@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
+from gymnasium.wrappers.utils import RunningMeanStd
 
 import dist_pg
 from tests.support import learn, newest
@@ -39,11 +40,17 @@ class Switched(gymnasium.vector.VectorWrapper):
 
     def __init__(self, env):
         super().__init__(env)
-        self.norm_obs = self.norm_reward = True
+        self.norm_obs, self.norm_reward, self.ret_rms = True, True, RunningMeanStd()
 
     def step(self, actions):
         observation, reward, *rest = self.env.step(actions)
         return observation - 500 * self.norm_obs, reward / (1 + self.norm_reward), *rest
+
+
+class Unswitched(gymnasium.vector.VectorWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.ret_rms = RunningMeanStd()
 
 
 class Centred(gymnasium.ObservationWrapper):
@@ -85,6 +92,7 @@ def clipped(env):
         (Dial, [NormalizeObservation, clipped], "TransformObservation may rely on .* NormalizeObs"),
         (Dial, [NormalizeReward, {"ClipReward": {"max_reward": 5}}], "ClipReward may rely"),
         (Dial, [Clipping], "Clipping, a NormalizeObservation"),
+        (dials, [Unswitched], "Unswitched normalizes"),
         (Dial, [Centred], "Centred normalizes by running statistics"),
         (centred_in_processes, [], "Centred normalizes by running statistics"),
     ],
