@@ -75,6 +75,8 @@ class InfoSums:
         key = next((key for key in SUCCESS_KEYS if _is_by_lane(infos.get(key))), None)
         if key and (chosen := ended & infos.get(f"_{key}", True)).any():
             self.add_total(_SUCCESS, float(infos[key][chosen].sum()), int(chosen.sum()))
+        if PHYSICS in infos and (states := infos[PHYSICS][ended]).size:
+            self.add_total(UNSTABLE, int((states == "unstable").sum()), len(states))
 
     def add_total(self, name: str, total: float, count: int) -> None:
         """For a name of dist_pg's own, or one that another `InfoSums` has given."""

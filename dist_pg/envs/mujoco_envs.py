@@ -21,6 +21,12 @@ def guarded(env: gymnasium.Env) -> gymnasium.Env:
     return EndWhenUnstable(env) if is_on_mujoco else env
 
 
+def guard_within(vector: Any) -> None:
+    base = getattr(vector, "unwrapped", None)
+    if isinstance(base, gymnasium.vector.SyncVectorEnv):
+        base.envs = [guarded(env) for env in base.envs]
+
+
 def require_control_ranges(env: gymnasium.Env) -> None:
     """Gymnasium reads a missing range as one from 0 to 0."""
     model, space = vars(env.unwrapped).get("model"), env.unwrapped.action_space

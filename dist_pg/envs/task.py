@@ -18,7 +18,7 @@ import mujoco
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
-from dist_pg.envs import masks, running_statistics
+from dist_pg.envs import masks, mujoco_envs, running_statistics
 from dist_pg.envs.protocol import COMMAND_INDEX, SEEDS
 from dist_pg.envs.wrapping import Wrappers, wrapped
 from dist_pg.process import secret_values, user_code
@@ -66,7 +66,9 @@ class Recipe:
     def call(self, index: int, **more: Any) -> Any:
         """The simulator as the target's class or function gives it, with `env_kwargs`."""
         with self.building():
-            return self.factory()(**self.spec.kwargs | self.arguments(index) | more)
+            made = self.factory()(**self.spec.kwargs | self.arguments(index) | more)
+        mujoco_envs.guard_within(made)
+        return made
 
     def build(self, index: int, **more: Any) -> Any:
         """`call`, in the user's wrappers. A bare name is that of a vector wrapper."""

@@ -10,6 +10,7 @@ import dist_pg
 from dist_pg.envs import finding, instability
 from dist_pg.envs.batched.built_in_envs import BuiltInEnvs
 from dist_pg.envs.batched.robot_envs import RobotEnvs
+from dist_pg.envs.kinds import KINDS
 from dist_pg.envs.one_by_one import GymnasiumEnvs
 from dist_pg.envs.protocol import Share
 from dist_pg.process import user_code
@@ -118,6 +119,23 @@ def test_gymnasiums_tasks_end_alike_on_both_back_ends(name, file, old, new):
     assert endings > 4
     for envs in (ours, theirs):
         assert envs.infos.take()["episode/unstable"] == (endings, endings)
+
+
+def reachers(num_envs, mode):
+    options = {"vector_kwargs": {"autoreset_mode": mode}, "xml_file": "./mine.xml"}
+    return gymnasium.make_vec("Reacher-v5", num_envs, "sync", **options)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_the_environments_within_a_vector_end_too(mode):
+    text = (Path(gymnasium.__file__).parent / "envs/mujoco/assets/reacher.xml").read_text()
+    Path("mine.xml").write_text(text.replace('gear="200.0"', 'gear="2e12"'))
+    task = finding.find(user_code.name_of(reachers), {"mode": mode})
+    envs = KINDS[task.kind].backend(task, "auto").envs(task, Share([0, 1]))
+    envs.reset()
+    step = envs.step(np.float32([[0, 0], [1, 1]]))
+    assert (list(step.final_observations), step.reward[1] < -1) == ([1], True)
+    assert envs.infos.take()["episode/unstable"] == (1, 1)
 
 
 @pytest.mark.parametrize("pay", [1.0, -1.0])
