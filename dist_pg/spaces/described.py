@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-from gymnasium.spaces import Box
 
 from dist_pg.spaces import Spaces
 from dist_pg.spaces.guesses import SURELY_REAL_RANGE, WIDEST_RANGE
@@ -33,13 +32,3 @@ def guesses_about(spaces: Spaces) -> Iterator[str]:
                 f"{leaf.name}, of shape {leaf.shape}, is taken for an image. "
                 "If it is a table, set policy.images: none."
             )
-        if isinstance(leaf.space, Box) and _is_finer_than_float32(leaf.space):
-            yield (
-                f"{leaf.name} has a narrow range far from 0, which float32 cannot resolve. "
-                "Subtract its offset in the environment."
-            )
-
-
-def _is_finer_than_float32(box: Box) -> bool:
-    low, high = (bound.astype(np.float64).clip(-1e300, 1e300) for bound in (box.low, box.high))
-    return bool(((low < high) & (high - low < 1e-6 * np.abs(high))).any())

@@ -1,7 +1,8 @@
-"""How large a space may be. It is measured before anything of its size is built."""
+"""How large and how fine a space may be. It is measured before anything of its size is built."""
 
 from collections.abc import Sequence
 
+import numpy as np
 from gymnasium.spaces import Box, MultiBinary
 
 from dist_pg.errors import InputError
@@ -35,6 +36,17 @@ def require_small_action(leaves: Sequence[Leaf]) -> None:
             f"limit is {MAX_ACTION_VALUES:,}. Use fewer entries, or split a large choice into a "
             "MultiDiscrete of small ones."
         )
+
+
+def require_resolved_by_float32(leaves: Sequence[Leaf]) -> None:
+    for leaf in leaves:
+        if isinstance(box := leaf.space, Box) and not np.can_cast(box.dtype, np.float32):
+            low, high = (x.astype(np.float64).clip(-1e300, 1e300) for x in (box.low, box.high))
+            if ((low < high) & (high - low < 1e-6 * np.abs(high))).any():
+                raise InputError(
+                    f"{leaf.name} has a narrow range far from 0, which float32 cannot resolve. "
+                    "Subtract its offset in the environment."
+                )
 
 
 def _counts(leaf: Leaf) -> list[int]:

@@ -23,6 +23,7 @@ from dist_pg.policies.networks import ActorCritic
 from dist_pg.policies.own_network import without_fingerprints
 from dist_pg.progress.meter import Totals
 from dist_pg.sampling.sampler import Assignment
+from dist_pg.spaces.limits import require_resolved_by_float32
 from dist_pg.storage import datasets
 from dist_pg.storage.checkpoints import CallbackData, Checkpoint
 from dist_pg.trainer import machine
@@ -46,6 +47,7 @@ def afresh(
     """With the weights and normalizers of `source`, but not its progress or optimizer state."""
     if not attempt:
         KINDS[task.kind].require_trainable(task)
+        require_resolved_by_float32(task.spaces.observations.leaves)
     assignment, guides = Assignment.of(config, task, attempt), _guides(config, task)
     evaluation_task, callbacks = targets.evaluation_task(config, task), load_callbacks(config)
     targets.require_learner_functions(config)

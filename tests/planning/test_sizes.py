@@ -69,6 +69,11 @@ def test_a_huge_network_in_settings_or_in_a_checkpoint(observation, policy, owne
     assert "limit is 100,000,000" in refusal(lambda: ActorCritic(spaces, stored, seed=0))
 
 
+def test_a_range_that_float32_would_flatten():
+    clock = Box(1.7e9, 1.7e9 + 60, (1,), np.float64)
+    assert "observation.clock has a narrow range" in train_on(Dict(clock=clock), SMALL)
+
+
 def test_an_image_that_no_cnn_could_take():
     spaces = Spaces(Box(0, 255, (16, 50_000), np.uint8), SMALL)
     assert "Make the image smaller" in refusal(lambda: ActorCritic(spaces, PolicyConfig(), seed=0))
