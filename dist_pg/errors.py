@@ -1,6 +1,7 @@
 """The failures that dist_pg explains to its user in one message."""
 
 import difflib
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -51,6 +52,19 @@ def in_user_code() -> Iterator[None]:
     except Exception as error:
         mark_as_users(error)
         raise
+
+
+@contextmanager
+def exits_as_failures() -> Iterator[None]:
+    """`sys.exit(0)` in the user's code would otherwise pass for success, with the work undone."""
+    try:
+        yield
+    except SystemExit as exit_:
+        place = traceback.extract_tb(exit_.__traceback__)[-1]
+        raise TrainingError(
+            f"{place.name} called sys.exit({exit_.code!r}) at {place.filename}:{place.lineno}. "
+            "To end a run early, a callback calls run.stop()."
+        ) from exit_
 
 
 def mark_as_users(error: E) -> E:

@@ -48,7 +48,7 @@ def sweep(
 def compare(
     runs: Annotated[list[str], typer.Argument(metavar="RUN", help="Runs, or sweeps' folders.")],
     out: Annotated[
-        str | None, typer.Option(metavar="FILE", help="By default runs/comparison.png.")
+        str | None, typer.Option(metavar="FILE", help="By default a new one in runs/.")
     ] = None,
     tracking_uri: options.TrackingUri = None,
     as_json: options.Json = False,

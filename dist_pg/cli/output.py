@@ -11,20 +11,23 @@ from typing import Any
 
 import typer
 
+from dist_pg.errors import exits_as_failures
+
 _ONLY_IN_JSON = "error", "settings"  # too long for a table
 
 
 def report(work: Callable[[], Any], *, as_json: bool) -> None:
     """Print the dataclass that `work` returns; a run that ends early still prints its own."""
     try:
-        with stdout_to_stderr():
+        with stdout_to_stderr(), exits_as_failures():
             result = work()
     except BaseException as error:
         if hasattr(error, "result"):
             with suppress(OSError):  # The terminal may be what has gone.
                 show(dataclasses.asdict(error.result), as_json=as_json)
         if isinstance(error, KeyboardInterrupt):
-            print("Stopped.", file=sys.stderr)
+            with suppress(OSError):
+                print("Stopped.", file=sys.stderr)
             raise typer.Exit(1) from None
         raise
     show(dataclasses.asdict(result), as_json=as_json)

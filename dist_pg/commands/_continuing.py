@@ -12,7 +12,7 @@ from dist_pg.envs.task import Task
 from dist_pg.planning import targets, trust
 from dist_pg.storage.run_folder import RunFolder
 from dist_pg.tracking import lookup
-from dist_pg.tracking.mlflow_run import MlflowRun
+from dist_pg.tracking.mlflow_run import MlflowRun, require_users_tags
 from dist_pg.trainer.result import Result
 
 if TYPE_CHECKING:
@@ -25,13 +25,10 @@ def require_trusted(
     folder: RunFolder, checkpoint: "Checkpoint", settings: Mapping[str, Any]
 ) -> list[str]:
     """For what the user's own `settings` leave of the run's. Returns the folders of its modules."""
-    from dist_pg.storage import plain_data
-
     config = targets.again_without_task(checkpoint.config, settings)
     in_force = {deed.with_any_arguments for deed in trust.of_training(config)}
     deeds = [x for x in trust.of_training(checkpoint.config) if x.with_any_arguments in in_force]
-    data = checkpoint.callback_data
-    for policy in plain_data.policies_in([data.state, *data.env_attributes.values()]):
+    for policy in checkpoint.callback_data.policies():
         deeds += trust.of_network(policy)
     return trust.require(deeds, folder.path, folder.module_folders())
 
@@ -47,8 +44,9 @@ def continue_run(
 ) -> Result:
     """Without `past_a_stop`, a run that has ended early only sends MLflow what it lacks."""
     from dist_pg.trainer.attempt import Attempt
-    from dist_pg.trainer.beginning import resumed
+    from dist_pg.trainer.resuming import resumed
 
+    require_users_tags(config.run.tags.keys() - checkpoint.config.run.tags.keys())
     attempt = folder.read_manifest().attempt + 1
     beginning = resumed(config, task, attempt, checkpoint, past_a_stop=past_a_stop)
     if checkpoint.migration_notice:

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 
 from dist_pg.errors import InputError, TrainingError
 from dist_pg.storage import locations
-from dist_pg.storage.run_folder import Request, RunFolder, Status
+from dist_pg.storage.live_folder import Request
+from dist_pg.storage.run_folder import RunFolder, Status
 from dist_pg.storage.status_report import LOG_PREFIX, StatusReport
+from dist_pg.storage.sweep_folder import SweepFolder
 from dist_pg.tracking import lookup
 from dist_pg.tracking.mlflow_run import MlflowRun
 
@@ -66,7 +68,31 @@ class InFolder(Handle):
                     time.sleep(_POLL_SECONDS)
 
     def request(self, name: Request, text: str) -> None:
-        self._folder.request_file(name).write_text(f"{text}\n")
+        self._folder.request(name, text)
+
+
+class OfSweep(Handle):
+    def __init__(self, folder: SweepFolder) -> None:
+        self._folder = folder
+
+    def report(self) -> StatusReport:
+        is_live, plan = self._folder.is_owned, self._folder.read()
+        trials = (RunFolder(self._folder.trial(index)) for index in range(len(plan.trials)))
+        reports = [trial.read_report() for trial in trials if trial.exists]
+        statuses = [report.status for report in reports]
+        status: Status = "FAILED" if "FAILED" in statuses else "KILLED"
+        if is_live or statuses.count("FINISHED") == len(plan.trials):
+            status = "RUNNING" if is_live else "FINISHED"
+        steps = sum(report.env_steps for report in reports)
+        return StatusReport(
+            run_id=plan.run_id, run_dir=str(self._folder.path), status=status, env_steps=steps
+        )
+
+    def log(self, follow: bool) -> Iterator[str]:
+        raise InputError(f"Each run of a sweep has its own log, such as {self._folder.trial(0)}.")
+
+    def request(self, name: Request, text: str) -> None:
+        self._folder.request(name, text)
 
 
 class InMlflow(Handle):
@@ -76,7 +102,7 @@ class InMlflow(Handle):
         self._run = run
 
     def report(self) -> StatusReport:
-        return self._run.report()
+        return lookup.report_of(self._run)
 
     def log(self, follow: bool) -> Iterator[str]:
         raise self._elsewhere()
@@ -129,6 +155,8 @@ class InJob(Handle):
 
 def find(run: str, *, address: str | None, tracking_uri: str | None) -> Handle:
     """On a cluster, `run` is a run id or a job id."""
+    if (sweep := SweepFolder(Path(run))).exists and not address:
+        return OfSweep(sweep)
     is_folder = RunFolder(Path(run).expanduser()).exists
     if url := address or (None if is_folder else dashboard_from_environment()):
         jobs = _jobs(url)

@@ -9,12 +9,14 @@ from dist_pg.errors import InputError
 from dist_pg.planning import targets, trust
 from dist_pg.planning.choosing import inherited_from
 from dist_pg.tracking import lookup
+from dist_pg.tracking.mlflow_run import require_users_tags
 
 log = logging.getLogger(__name__)
 
 
 def resolve(target: str, settings: dict[str, Any], tracking_uri: str | None) -> tuple[Config, Task]:
     asked = targets.without_task(target, settings)
+    require_users_tags(asked.run.tags)
     if not asked.init_from:
         return targets.resolve(target, settings)
     if "policy.input_gain" not in asked.on_auto:

@@ -2,17 +2,17 @@
 
 import dataclasses
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dist_pg.config import Config
 from dist_pg.envs.task import Task
+from dist_pg.errors import InputError
 from dist_pg.planning import trust
 from dist_pg.planning.targets import find_task
-from dist_pg.process import user_code
-from dist_pg.storage import checkpoints, locations, network_code
+from dist_pg.storage import checkpoints, locations, network_code, plain_data
 from dist_pg.storage.checkpoints import Checkpoint
-from dist_pg.storage.files import require_new_file
+from dist_pg.storage.files import require_new_file, unused
 from dist_pg.storage.run_folder import RunFolder
 from dist_pg.tracking import lookup
 
@@ -22,9 +22,13 @@ def open_run(
 ) -> tuple[RunFolder, Checkpoint]:
     folder = lookup.find(run, tracking_uri)
     checkpoint = checkpoints.read_best(folder) if best else checkpoints.read_newest(folder)
-    if best and not all(map(user_code.is_importable, checkpoint.config.own_code())):
-        # A resume may have named that code anew since.
-        checkpoint = dataclasses.replace(checkpoint, config=checkpoints.read_newest(folder).config)
+    if best:
+        # The task is the one that the run ended on, and a resume may have named its code anew.
+        with suppress(InputError):
+            newest = checkpoints.read_newest(folder)
+            checkpoint = dataclasses.replace(
+                checkpoint, config=newest.config, callback_data=newest.callback_data
+            )
     if checkpoint.config.policy.network:
         deeds = trust.of_network(checkpoint.config.policy.model_dump())
         folders = trust.require(deeds, folder.path, folder.module_folders())
@@ -32,28 +36,40 @@ def open_run(
     return folder, checkpoint
 
 
-def task_of(checkpoint: Checkpoint, folder: RunFolder, config: Config | None = None) -> Task:
-    """The run's environment as it is today, which must still have the spaces it had."""
-    config, deeds = config or checkpoint.config, trust.of_environment(checkpoint.config)
+def task_of(checkpoint: Checkpoint, folder: RunFolder, *layers: Mapping[str, Any] | None) -> Task:
+    """The run's environment as its callbacks left it, with `layers` of arguments laid over that.
+
+    Its code is today's, and must still have the spaces it had.
+    """
+    config, deeds = checkpoint.config, trust.of_environment(checkpoint.config)
+    for layer in layers:
+        config = config.changed(env_kwargs=layer)
+    encoded = checkpoint.callback_data.attributes_besides(
+        name for layer in layers for name in layer or ()
+    )
+    for policy in plain_data.policies_in(list(encoded.values())):
+        deeds += trust.of_network(policy)
     task = find_task(config, trust.require(deeds, folder.path, folder.module_folders()))
     checkpoint.spaces.require_same(task.spaces, ours="the run", theirs=config.env)
-    return task
+    if gone := sorted(encoded.keys() - task.attributes):
+        raise InputError(
+            f"The run's callbacks had set '{gone[0]}', which {task.name} has no more. "
+            "Give it that attribute again, or resume the run, which drops it."
+        )
+    return dataclasses.replace(task, changed_attributes=plain_data.decoded_by_name(encoded))
 
 
 def evaluation_task_of(
     checkpoint: Checkpoint, folder: RunFolder, env_kwargs: Mapping[str, Any] | None
 ) -> Task:
     """As in the run's own evaluations, with `env_kwargs` laid over that."""
-    config = checkpoint.config
-    for layer in (config.evaluation.env_kwargs, env_kwargs):
-        config = config.changed(env_kwargs=layer)
-    return task_of(checkpoint, folder, config)
+    return task_of(checkpoint, folder, checkpoint.config.evaluation.env_kwargs, env_kwargs)
 
 
 def output_file(default: Path, out: str | None, run: str) -> Path:
-    """A file that the user names is never overwritten. A run known by id may have no folder."""
+    """No file is overwritten. A run known by id may have no folder."""
     if out:
         return require_new_file(locations.place(out)).resolve()
     path = locations.runs_folder() / f"{run}-{default.name}" if lookup.is_run_id(run) else default
     path.parent.mkdir(parents=True, exist_ok=True)
-    return path.resolve()
+    return unused(path).resolve()

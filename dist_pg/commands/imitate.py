@@ -20,8 +20,9 @@ from dist_pg.progress import display
 from dist_pg.progress.meter import Totals
 from dist_pg.sampling.seeds import Seeds
 from dist_pg.storage import checkpoints, datasets, locations
-from dist_pg.storage.run_folder import RunFolder, Status
+from dist_pg.storage.run_folder import CLONE_METRIC, RunFolder, Status
 from dist_pg.tracking import store
+from dist_pg.tracking.mlflow_run import require_users_tags
 from dist_pg.trainer.life_cycle import LifeCycle
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,7 @@ def imitate(
         )
         trust.require(trust.of_environment(named), datasets.locate(name))
     config, task = targets.resolve(env, merge(inherited, given))
+    require_users_tags(config.run.tags)
     episodes = dataset.episodes_for(task.spaces, config.env)
     targets.require_learner_functions(config)
     check_own_network(task.spaces, config.policy, is_new_run=True)
@@ -77,15 +79,23 @@ def imitate(
     with folder.owned(), life_cycle.running():
         networks = ActorCritic(task.spaces, config.policy, seeds.initial_weights()).to(device)
         fitting = clone(networks, batch, config, epochs=epochs, seed=seeds.minibatches())
-        for epoch, likelihood in enumerate(fitting, 1):
-            if not all(weights.isfinite().all() for weights in networks.parameters()):
-                raise TrainingError(f"Epoch {epoch} made the weights NaN; lower lr.")
-            folder.append_metrics(epoch * batch.steps, {"clone/log_likelihood": likelihood})
-            if epoch % max(epochs // 10, 1) == 0:
-                log.info("%d/%d epochs  log-likelihood %.4g", epoch, epochs, likelihood)
-        state = Learner({MAIN_POLICY: networks}, config, device, seed=0).state()
-        assert state
-        checkpoints.save(checkpoints.Checkpoint(config, task.spaces, state, Totals()), folder)
+
+        def save() -> None:
+            state = Learner({MAIN_POLICY: networks}, config, device, seed=0).state()
+            assert state
+            checkpoints.save(checkpoints.Checkpoint(config, task.spaces, state, Totals()), folder)
+
+        try:
+            for epoch, likelihood in enumerate(fitting, 1):
+                if not all(weights.isfinite().all() for weights in networks.parameters()):
+                    raise TrainingError(f"Epoch {epoch} made the weights NaN; lower lr.")
+                folder.append_metrics(epoch * batch.steps, {CLONE_METRIC: likelihood})
+                if epoch % max(epochs // 10, 1) == 0:
+                    log.info("%d/%d epochs  log-likelihood %.4g", epoch, epochs, likelihood)
+        except KeyboardInterrupt:
+            save()
+            raise
+        save()
     return Clone(
         run_id=life_cycle.tracker.run_id,
         run_dir=str(folder.path),

@@ -1,5 +1,6 @@
 """`resume`: a further attempt at a run, from its newest checkpoint."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,8 @@ from dist_pg.trainer.result import Result, RunReference, as_text
 
 if TYPE_CHECKING:
     from dist_pg.trainer.callbacks import Callback
+
+log = logging.getLogger(__name__)
 
 
 def resume(
@@ -46,9 +49,11 @@ def resume(
 def resume_with(run: str, settings: dict[str, Any], *, tracking_uri: str | None) -> Result:
     found = lookup.locate(run, tracking_uri)
     if isinstance(found, RunFolder):
+        found.require_checkpoint()
         return _resume_folder(found, settings, lookup.store_of(run, found, tracking_uri))
     _require_not_live(found)
-    with downloaded(found, None) as folder:
+    latest = lookup.in_mlflow(found.id, store.choose_uri(tracking_uri))  # It may just have ended.
+    with downloaded(latest, None) as folder:
         return _resume_folder(folder, settings, store.choose_uri(tracking_uri))
 
 
@@ -68,11 +73,10 @@ def _resume_folder(folder: RunFolder, settings: dict[str, Any], uri: str) -> Res
 
 
 def _require_not_live(run: MlflowRun) -> None:
-    if run.report().status == "RUNNING":
-        raise InputError(
-            f"Run {run.id} is still training (attempt {run.attempt}). Stop it first, or wait "
-            f"{STALE_SECONDS:g} s after its last heartbeat."
-        )
+    if run.run.info.status == "RUNNING":
+        log.info("Listening for up to %g s for a heartbeat of this run.", STALE_SECONDS)
+    if lookup.report_of(run).status == "RUNNING":
+        raise InputError(f"Run {run.id} is still training (attempt {run.attempt}). Stop it first.")
 
 
 def _require_latest(folder: RunFolder, uri: str) -> None:
@@ -82,5 +86,4 @@ def _require_latest(folder: RunFolder, uri: str) -> None:
         with suppress(InputError):  # with MLflow away, the tracker checks when it is back
             run = lookup.in_mlflow(link.run_id, uri)
     if run and run.attempt > folder.read_manifest().attempt:
-        _require_not_live(run)
         raise InputError(f"This run has gone on elsewhere; resume it by its id, {run.id}.")

@@ -8,6 +8,7 @@ import torch
 from matplotlib.figure import Figure
 
 from dist_pg.errors import InputError, suggest
+from dist_pg.storage.files import unused
 from dist_pg.studies import STUDIES
 from dist_pg.trainer import machine
 
@@ -29,7 +30,8 @@ def study(name: str, folder: Path, seed: int) -> Files:
     figure = Figure(figsize=(11, 3.8), layout="constrained")
     with machine.torch_for_learning(threads=1):  # At these sizes, more threads only wait.
         rows = STUDIES[name](figure, torch.Generator().manual_seed(seed))
-    plot, data = folder.resolve() / f"{name}.png", folder.resolve() / f"{name}.csv"
+    plot = unused(folder.resolve() / f"{name}.png")
+    data = unused(plot.with_suffix(".csv"))
     figure.savefig(plot, dpi=85)
     with data.open("w", newline="") as file:
         writer = csv.DictWriter(file, rows[0])

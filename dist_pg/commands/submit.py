@@ -151,14 +151,23 @@ def _send(
 
 def _watch(jobs: Jobs, job_id: str, wait: bool) -> Submission:
     """Until the job ends, or with `wait` off until it has a run in MLflow."""
-    report, announced, error = None, False, ""
+    report, announced = None, False
+    held: list[str] = []  # from a line that looks like the job's last word, until more follows
+
+    def show(lines: list[str]) -> None:
+        for line in lines if wait else []:
+            print(line, file=sys.stderr, flush=True)
+
     try:
         for line in jobs.follow(job_id):
             report = StatusReport.from_log_line(line) or report
-            if line.startswith(_ERROR_PREFIX) or error:
-                error += line.removeprefix(_ERROR_PREFIX) + "\n"
-            elif wait and not line.startswith(LOG_PREFIX):
-                print(line, file=sys.stderr, flush=True)
+            if line.startswith(LOG_PREFIX):  # The run goes on, so that was its environment's.
+                show(held)
+                held = []
+            elif held or line.startswith(_ERROR_PREFIX):
+                held.append(line)
+            else:
+                show([line])
             if report and report.run_id and report.mlflow_url and not announced:
                 announced = True
                 log.info("Run %s: %s", report.run_id, report.mlflow_url)
@@ -168,8 +177,9 @@ def _watch(jobs: Jobs, job_id: str, wait: bool) -> Submission:
         log.info("The job goes on. To end it: dist-pg stop %s --address %s", job_id, jobs.url)
         raise
     job = jobs.details(job_id)
+    error = "\n".join(held).removeprefix(_ERROR_PREFIX).strip()
     if job.driver_exit_code == 2 and error:
-        raise InputError(error.splitlines()[0])
+        raise InputError(error)
     status = report.status if report else "FAILED"
     result = Submission(
         run_id=report.run_id if report else None,
@@ -178,7 +188,8 @@ def _watch(jobs: Jobs, job_id: str, wait: bool) -> Submission:
         dashboard_url=f"{jobs.url}/#/jobs/{job_id}",
         mlflow_url=report.mlflow_url if report else None,
     )
-    if job.status.is_terminal() and status != "FINISHED":
-        failure = TrainingError(f"Job {job_id} is {job.status}. {error.strip() or job.message}")
+    if job.status.is_terminal() and (status != "FINISHED" or job.driver_exit_code):
+        failure = TrainingError(f"Job {job_id} is {job.status}. {error or job.message}")
         raise with_result(failure, result)
+    show(held)
     return result

@@ -24,10 +24,11 @@ from dist_pg.planning.targets import find_task
 from dist_pg.process import secret_values
 from dist_pg.progress import display
 from dist_pg.storage import locations
-from dist_pg.storage.files import moved
 from dist_pg.storage.run_folder import RunFolder, Status, require_unused
 from dist_pg.storage.sweep_folder import Plan, SweepFolder
 from dist_pg.tracking import lookup, store
+
+_PARENT_TAG = "mlflow.parentRunId"
 
 log = logging.getLogger(__name__)
 
@@ -86,11 +87,12 @@ def start(
         with lookup.asking(store.without_password(uri), "lost its experiment"):
             client = store.connect(uri)
             experiment = store.experiment_id(client, uri, config.run.experiment)
-            run_id = client.create_run(
-                experiment, run_name=config.run.name or path.name
-            ).info.run_id
+            # A parent that the user has named becomes the sweep's, since the runs get this one.
+            tags = {name: x for name, x in config.run.tags.items() if name == _PARENT_TAG}
+            name = config.run.name or path.name
+            run_id = client.create_run(experiment, tags=tags, run_name=name).info.run_id
         for trial in trials:
-            trial["run"]["tags"] |= {"mlflow.parentRunId": run_id}
+            trial["run"]["tags"] |= {_PARENT_TAG: run_id}
     for trial in trials:
         trust.remember(trust.of_training(restored(trial)), task.folders)
     if store.is_shared(uri):
@@ -110,14 +112,15 @@ def start(
 
 @display.notices()
 def resume(folder: SweepFolder, tracking_uri: str | None) -> Sweep:
-    plan = folder.read()
-    before = Path(plan.run_dir or folder.path)
-    stored = store.relocated(plan.tracking_uri, lambda file: moved(file, before, folder.path))
-    uri = store.choose_uri(tracking_uri) if tracking_uri else lookup.as_stored(stored, folder.path)
-    return _run(folder, uri)
+    return _run(folder, lookup.store_of_sweep(folder, tracking_uri))
 
 
 def _run(folder: SweepFolder, uri: str) -> Sweep:
+    with folder.owned():
+        return _run_owned(folder, uri)
+
+
+def _run_owned(folder: SweepFolder, uri: str) -> Sweep:
     plan = folder.read()
     deeds = [x for i in range(len(plan.trials)) for x in trust.of_training(plan.config_of(i)[0])]
     plan.module_folders = trust.require(deeds, folder.path, plan.module_folders)
@@ -128,18 +131,15 @@ def _run(folder: SweepFolder, uri: str) -> Sweep:
     try:
         if waiting:
             outcomes |= _run_trials(plan, folder, uri, waiting)
-        rows = [
-            {
-                "name": settings["run"]["name"],
-                "status": "FAILED",
-                "return_mean": None,
-                "run_id": None,
-            }
-            | outcomes.get(index, {"error": "its process was lost"})
-            for index, settings in enumerate(plan.trials)
-        ]
+        rows = _rows(plan, outcomes, otherwise={"error": "its process was lost"})
         failed = [row for row in rows if row["status"] != "FINISHED"]
         status = "FAILED" if failed else "FINISHED"
+    except KeyboardInterrupt as stop:
+        log.info("To go on: dist-pg resume %s", folder.path)
+        reports = {index: _last_report(folder.trial(index)) for index in range(len(plan.trials))}
+        rows = _rows(plan, {i: x for i, x in reports.items() if x}, otherwise={"status": "KILLED"})
+        with_result(stop, Sweep(plan.run_id, str(folder.path), status, rows))
+        raise
     finally:
         if plan.run_id:
             with suppress(InputError), lookup.asking("the sweep's store", "lost the sweep"):
@@ -152,6 +152,16 @@ def _run(folder: SweepFolder, uri: str) -> Sweep:
         )
         raise with_result(error, result)
     return result
+
+
+def _rows(
+    plan: Plan, outcomes: dict[int, dict[str, Any]], otherwise: dict[str, Any]
+) -> list[dict[str, Any]]:
+    unknown = {"status": "FAILED", "return_mean": None, "run_id": None}
+    return [
+        {"name": settings["run"]["name"]} | unknown | outcomes.get(index, otherwise)
+        for index, settings in enumerate(plan.trials)
+    ]
 
 
 def _run_trials(
@@ -173,14 +183,29 @@ def _run_trials(
     here = folder.path if locations.in_job() else Path.cwd()
     with chdir(here), connect(cpus, torch.cuda.device_count()) as connection:
         gpus = placement.trial_gpus(devices, len(indices))
-        return tuning.run_all(trial, indices, connection, gpus)
+        return tuning.run_all(
+            trial,
+            indices,
+            connection,
+            gpus,
+            is_stop_requested=folder.request_file("stop").exists,
+            stop_trial=functools.partial(_stop_trial, folder),
+        )
+
+
+def _stop_trial(folder: SweepFolder, index: int) -> None:
+    with suppress(OSError):  # It may have no folder yet.
+        RunFolder(folder.trial(index)).request("stop", "now")
 
 
 def _finished(path: Path) -> dict[str, Any] | None:
-    folder = RunFolder(path)
-    if not folder.exists or (live := folder.read_report()).status != "FINISHED":
-        return None
-    return live.model_dump(include={"status", "return_mean", "run_id"})
+    report = _last_report(path)
+    return report if report and report["status"] == "FINISHED" else None
+
+
+def _last_report(path: Path) -> dict[str, Any] | None:
+    folder, fields = RunFolder(path), {"status", "return_mean", "run_id"}
+    return folder.read_report().model_dump(include=fields) if folder.exists else None
 
 
 def _trial(
@@ -195,13 +220,15 @@ def _trial(
         with display.notices():
             config, notice = plan.config_of(index)
             trust.remember(trust.of_training(config), plan.module_folders)  # on this node too
-            if RunFolder(path).exists:
+            if RunFolder(path).has_checkpoint:
                 result = resume_with(str(path), {}, tracking_uri=uri)
             else:
                 if notice:
                     log.warning("%s", notice)
                 task = find_task(config, plan.module_folders)
                 result = begin(config, {}, task, path, uri)
+    except KeyboardInterrupt:
+        return {"status": "KILLED", "error": "it was stopped."}
     except Exception as error:
         return {"error": secret_values.hidden(f"{type(error).__name__}: {error}")}
     fields = dataclasses.asdict(result)

@@ -25,7 +25,7 @@ from dist_pg.planning.trust import granted, of_training, remember
 from dist_pg.process import caller_state, user_code
 from dist_pg.progress import display
 from dist_pg.storage import locations
-from dist_pg.storage.run_folder import RunFolder, require_unused
+from dist_pg.storage.run_folder import RunFolder, require_free_for_a_run
 from dist_pg.tracking import lookup, store
 from dist_pg.tracking.mlflow_run import MlflowRun
 from dist_pg.trainer.result import Result
@@ -88,7 +88,7 @@ def begin(config: Config, given: Settings, task: Task, path: Path | None, uri: s
     if earlier and earlier.checkpoints:
         return _pick_up(earlier, config, given, task, path, uri)
     if path:
-        require_unused(path)
+        require_free_for_a_run(path)
 
     with ExitStack() as stack:
         embedded = None
@@ -106,6 +106,8 @@ def begin(config: Config, given: Settings, task: Task, path: Path | None, uri: s
         beginning = afresh(config, task, earlier.attempt + 1 if earlier else 0, source)
         folder = RunFolder.create(path, config.env)
         with folder.owned():
+            if folder.has_checkpoint:
+                raise InputError(f"Another run has just taken {folder.path}.")
             return Attempt(beginning, folder, uri).run(embedded)
 
 
@@ -117,7 +119,11 @@ def _pick_up(
 
     log.info("Picking up run %s, which has run.key %s.", run.id, config.run.key)
     here, place = lookup.local_folder(run), None if out and out.exists() else out
-    at_hand = nullcontext(here) if here and not here.is_owned else downloaded(run, place)
+    at_hand = (
+        nullcontext(here)
+        if here and here.has_checkpoint and not here.is_owned
+        else downloaded(run, place)
+    )
     with at_hand as folder, folder.owned():
         checkpoint = checkpoints.read_newest(folder)
         stored, per_attempt = checkpoint.config_before_callbacks, Config.named_with(PER_ATTEMPT)

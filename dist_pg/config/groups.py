@@ -254,7 +254,12 @@ class GuideConfig(Group):
 class EvaluationConfig(Group):
     episodes: Count = setting(5, "Deterministic episodes each time; 0 for none.", ge=0)
     every: Real = setting(60.0, "Seconds between evaluations; one more at the end.", DERIVED, ge=0)
-    timeout: Real = setting(60.0, "Seconds that an evaluation or a video may take.", DERIVED, gt=0)
+    timeout: Real = setting(
+        60.0,
+        "Seconds that an evaluation or a video may take. On `auto`, only that it may stand still.",
+        DERIVED,
+        gt=0,
+    )
     env_kwargs: Arguments = setting({}, "Laid over `env_kwargs` in evaluations and videos.")
     video: bool = setting(False, "Film an episode each time.")
     video_steps: Count = setting(500, "The longest such video.", ge=1)

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from dist_pg.distributed.connection import Connection
+from dist_pg.distributed.trial_stops import TrialStops
 from dist_pg.errors import InputError, suggest, summary
-from dist_pg.process import user_code
+from dist_pg.process import interrupts, user_code
 from dist_pg.process.extras import require_extra
 from dist_pg.process.variables import environment
 
@@ -49,15 +50,32 @@ def run_all(
     indices: Sequence[int],
     connection: Connection,
     gpus: float,
+    *,
+    is_stop_requested: Callable[[], bool],
+    stop_trial: Callable[[int], None],
 ) -> dict[int, dict[str, Any]]:
-    """Each trial takes one CPU and `gpus`. Those that die or are stopped give no result."""
+    """Each trial takes one CPU and `gpus`. Those that die give no result.
+
+    On a signal or a request, each trial's process calls `stop_trial` until the trial has ended.
+    Then `KeyboardInterrupt` is raised.
+    """
     from ray import tune
 
-    ended = itertools.count(1)
+    ended, stops = itertools.count(1), TrialStops()
+
+    class OnceSaved(tune.Stopper):
+        def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+            return False
+
+        def stop_all(self) -> bool:
+            return (interrupts.seconds_held() > 0 or is_stop_requested()) and stops.stop_all()
 
     class Progress(tune.Callback):
         def on_trial_complete(self, *arguments: Any, **options: Any) -> None:
             log.info("%d of %d runs have ended.", next(ended), len(indices))
+
+        def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+            stops.leave(trial.config["index"])
 
     # Tune would otherwise move each trial into a folder of its own, and catch Ctrl-C itself.
     variables = {"RAY_CHDIR_TO_TRIAL_DIR": "0", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
@@ -66,29 +84,47 @@ def run_all(
     path = list(sys.path) if connection.embedded else []
     # Ray leaves the GPUs in sight of a process that has reserved none.
     own_variables = connection.worker_variables | ({} if gpus else {"CUDA_VISIBLE_DEVICES": ""})
-    in_worker = functools.partial(_in_worker, trial, own_variables, path)
-    with tempfile.TemporaryDirectory() as storage, environment(variables), redirect_stdout(None):
+    in_worker = functools.partial(_in_worker, trial, stop_trial, stops, own_variables, path)
+    with (
+        interrupts.deferred(),
+        stops.serving(),
+        tempfile.TemporaryDirectory() as storage,
+        environment(variables),
+        redirect_stdout(None),
+    ):
         results = tune.Tuner(
             tune.with_resources(in_worker, {"cpu": 1, "gpu": gpus}),
             param_space={"index": tune.grid_search(list(indices))},
             tune_config=tune.TuneConfig(reuse_actors=True),
             run_config=tune.RunConfig(
-                name="sweep", storage_path=storage, verbose=0, callbacks=[Progress()]
+                name="sweep",
+                storage_path=storage,
+                verbose=0,
+                callbacks=[Progress()],
+                stop=OnceSaved(),
             ),
         ).fit()
+        if stops.was_asked():
+            raise KeyboardInterrupt
     reports = (results[index].metrics or {} for index in range(len(results)))
     return {report["index"]: report["outcome"] for report in reports if "outcome" in report}
 
 
 def _in_worker(
     trial: Callable[[int], dict[str, Any]],
+    stop_trial: Callable[[int], None],
+    stops: TrialStops,
     variables: dict[str, str],
     path: list[str],
     config: dict[str, Any],
 ) -> dict[str, Any]:
     os.environ.update(variables)
-    with user_code.importing_from(path):
-        return {"index": config["index"], "outcome": trial(config["index"])}
+    index = config["index"]
+    with (
+        user_code.importing_from(path),
+        stops.taking_part(index, functools.partial(stop_trial, index)) as may_begin,
+    ):
+        return {"index": index} | ({"outcome": trial(index)} if may_begin else {})
 
 
 def _distribution(name: str, spec: Any) -> Any:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import stats
 
-RESAMPLES = 2000
 _GRID_POINTS = 100
 
 
@@ -23,11 +23,19 @@ def interquartile_mean(values: np.ndarray) -> np.ndarray:
 
 
 def with_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The interquartile mean, and its 95% percentile bootstrap interval."""
-    runs = values.shape[-1]
-    draws = np.random.default_rng(0).integers(runs, size=(RESAMPLES, runs))
-    low, high = np.quantile(interquartile_mean(values[..., draws]), [0.025, 0.975], axis=-1)
-    return interquartile_mean(values), low, high
+    """The interquartile mean, and its 95% interval by Yuen's method. One run has one of no width.
+
+    Below four runs this is Student's interval. A bootstrap of three would cover only 75%.
+    """
+    center, runs = interquartile_mean(values), values.shape[-1]
+    if runs == 1:
+        return center, center, center
+    ordered, cut = np.sort(values), runs // 4
+    winsorized = ordered.clip(ordered[..., [cut]], ordered[..., [runs - cut - 1]])
+    kept = runs - 2 * cut
+    error = np.sqrt(runs * winsorized.var(-1) / (kept * (kept - 1)))
+    reach = stats.t.ppf(0.975, kept - 1) * error
+    return center, center - reach, center + reach
 
 
 def band(curves: list[tuple[np.ndarray, np.ndarray]]) -> Band:

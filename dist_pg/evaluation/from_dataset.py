@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Estimate:
-    """With a 95% percentile bootstrap interval over episodes. None where it overflowed."""
+    """With a 95% percentile bootstrap interval over episodes. None where it means nothing."""
 
     value: float | None
     low: float | None
@@ -58,20 +58,25 @@ def evaluate(
     ess = weights.effective_fraction(weights.scaled_to_mean_one(terms.log_weight)).item()
     log_mean_weight = terms.log_weight.logsumexp(0).item() - math.log(count)
     collapsed = ess * count < min(MIN_EFFECTIVE_EPISODES, count / 2)
-    collapsed |= abs(log_mean_weight) > math.log(MAX_MEAN_WEIGHT_ERROR)
+    collapsed |= not abs(log_mean_weight) <= math.log(MAX_MEAN_WEIGHT_ERROR)  # A NaN too.
     if collapsed:
         log.warning(
-            "The importance weights have collapsed, so these estimates and their intervals mean "
-            "nothing: %d episodes count as %.1f, and the mean weight is 10^%.1f instead of 1. "
+            "The importance weights have collapsed, so there are no estimates: "
+            "%d episodes count as %.1f, and the mean weight is 10^%.1f instead of 1. "
             "Collect data with a policy closer to this one.",
             count,
             ess * count,
             log_mean_weight / math.log(10),
         )
+    estimates = _bootstrap(terms, torch.Generator().manual_seed(seed))
+    if collapsed:
+        estimates = dict.fromkeys(estimates, Estimate(None, None, None))
+    elif count < MIN_EFFECTIVE_EPISODES:  # A bootstrap of so few is far too narrow.
+        estimates = {name: Estimate(each.value, None, None) for name, each in estimates.items()}
     return OffPolicyEvaluation(
         episodes=count,
         behavior_return=terms.returns.mean().item(),
-        **_bootstrap(terms, torch.Generator().manual_seed(seed)),
+        **estimates,
         ess=ess,
         collapsed=collapsed,
     )

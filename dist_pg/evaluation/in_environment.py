@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean, pstdev
 from typing import Any
 
@@ -13,7 +13,7 @@ from dist_pg.envs.protocol import COMMAND_INDEX
 from dist_pg.envs.task import Task
 from dist_pg.errors import TrainingError
 from dist_pg.policies.player import Player, TeamPlayer
-from dist_pg.process import interrupts
+from dist_pg.process import child_process, interrupts
 from dist_pg.process.caller_state import seed_global_generators
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,8 @@ class Evaluation:
     return_mean: float
     return_std: float
     length_mean: float
+    # At `sampling.episode_limit`. Their returns and lengths are only those up to there.
+    cut_episodes: int = field(default=0, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -51,30 +53,35 @@ def evaluate(
     seed_global_generators(seed)
     for caution in task.cautions:
         log.warning("%s", caution)
+
+    def act(observation: Any) -> Any:
+        child_process.note_progress()
+        return acting.act(observation)
+
     with ExitStack() as stack:
         env: Any = task.seeded(seed).make(index)
         stack.callback(interrupts.close_quietly, env.close)
         for episode in range(episodes):
             acting.reset()
-            played = play_episode(env, acting.act, seed=None if episode else seed, limit=limit)
+            played = play_episode(env, act, seed=None if episode else seed, limit=limit)
             if not np.isfinite(played.rewards).all():
                 raise TrainingError(f"Episode {episode}: the environment's reward is not finite.")
             returns.append(float(sum(played.rewards)))
             lengths.append(len(played.rewards))
-            cut += played.was_cut
+            cut += played.was_cut and not task.time_limit
             by_agent += [env.returns] if task.has_many_agents else []
     if cut:
         log.warning("%d episodes were cut at sampling.episode_limit, %d steps.", cut, episode_limit)
     if by_agent:
-        return _of_team(by_agent, lengths)
-    return Evaluation(episodes, fmean(returns), pstdev(returns), fmean(lengths))
+        return _of_team(by_agent, lengths, cut)
+    return Evaluation(episodes, fmean(returns), pstdev(returns), fmean(lengths), cut_episodes=cut)
 
 
 def for_task(player: Player, task: Task) -> Player | TeamPlayer:
     return TeamPlayer(player) if task.has_many_agents else player
 
 
-def _of_team(episodes: list[dict[Any, float]], lengths: list[int]) -> TeamEvaluation:
+def _of_team(episodes: list[dict[Any, float]], lengths: list[int], cut: int) -> TeamEvaluation:
     means = [fmean(returns.values()) for returns in episodes]
     agents = dict.fromkeys(agent for returns in episodes for agent in returns)
     return TeamEvaluation(
@@ -82,6 +89,7 @@ def _of_team(episodes: list[dict[Any, float]], lengths: list[int]) -> TeamEvalua
         return_mean=fmean(means),
         return_std=pstdev(means),
         length_mean=fmean(lengths),
+        cut_episodes=cut,
         team_return_mean=fmean(sum(returns.values()) for returns in episodes),
         agent_return_means={
             str(agent): fmean(returns[agent] for returns in episodes if agent in returns)

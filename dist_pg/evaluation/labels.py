@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dist_pg.config import Config
 from dist_pg.config.fields import INCIDENTAL
 
+UNFINISHED = "unfinished_at"
 MAX_LENGTH = 60
 _MAX_VALUE_LENGTH = 32
 
@@ -24,14 +25,19 @@ def differing(methods: Sequence[dict[str, str]]) -> list[str]:
     return [name for name in methods[0] if len({each[name] for each in methods}) > 1]
 
 
-def labels(configs: Sequence[Config]) -> list[str]:
-    """One for each config, all of which have different methods.
+def labels(configs: Sequence[Config], courses: Sequence[dict[str, str]] = ()) -> list[str]:
+    """One for each config. `courses` has what else sets each run apart, such as a resume.
 
     A label leaves out what the runs chose. If it is still long, it keeps only as many settings
     as tell the groups apart.
     """
     methods = [method_of(config) for config in configs]
     given = [name for name in differing(methods) if any(name not in x.on_auto for x in configs)]
+    events = list(dict.fromkeys(name for course in courses for name in course))
+    for method, course in zip(methods, courses, strict=False):
+        method |= dict.fromkeys(events, "") | course
+    # That a run is unfinished shows even if all are.
+    given += [name for name in events if name in differing(methods) or name == UNFINISHED]
     # Runs that differ only in what they chose, as those of two releases may, show that.
     names = given or differing(methods) or ["env"]
     texts = [_text(method, names) for method in methods]
@@ -49,7 +55,7 @@ def _needed_to_tell_apart(methods: Sequence[dict[str, str]], names: list[str]) -
     def groups(shown: list[str]) -> int:
         return len({tuple(method[name] for name in shown) for method in methods})
 
-    needed: list[str] = []
+    needed = [UNFINISHED] if UNFINISHED in names else []
     for name in names:
         if groups([*needed, name]) > groups(needed):
             needed.append(name)
@@ -57,8 +63,9 @@ def _needed_to_tell_apart(methods: Sequence[dict[str, str]], names: list[str]) -
 
 
 def _text(method: dict[str, str], names: list[str]) -> str:
+    shown = [name for name in names if method[name]] or ["env"]
     return " ".join(
-        f"{name}={_shortened(_brief(method[name]), _MAX_VALUE_LENGTH)}" for name in names
+        f"{name}={_shortened(_brief(method[name]), _MAX_VALUE_LENGTH)}" for name in shown
     )
 
 

@@ -33,6 +33,7 @@ def film(
     steps: int,
     seed: int,
     timeout: float,
+    since_progress: bool = False,
     cancel: threading.Event | None = None,
     index: int = COMMAND_INDEX,
 ) -> int:
@@ -48,7 +49,13 @@ def film(
         work = functools.partial(_write_video, player, task, partial, steps, seed, index)
         variables = {"MUJOCO_GL": backend, "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
         try:
-            frames = child_process.call(work, timeout=timeout, variables=variables, cancel=cancel)
+            frames = child_process.call(
+                work,
+                timeout=timeout,
+                since_progress=since_progress,
+                variables=variables,
+                cancel=cancel,
+            )
         except TrainingError as error:
             failures.append(str(error))
             partial.unlink(missing_ok=True)
@@ -80,6 +87,7 @@ def _write_video(player: Player, task: Task, path: Path, steps: int, seed: int, 
         )
 
         def draw_and_act(observation: Any) -> Any:
+            child_process.note_progress()
             if next(step_numbers) % stride == 0:
                 frame = np.ascontiguousarray(env.render(), np.uint8)
                 writer.send(frame)

@@ -19,6 +19,11 @@ from dist_pg.errors import TrainingError, summary
 
 T = TypeVar("T")
 _NICENESS = 10
+_SERVE = f"from {__name__} import serve; serve()"
+_SIGN_SECONDS = 0.1
+
+_progress_descriptor: int | None = None  # in the child
+_signed_at = 0.0
 
 
 class CannotBeSent(TrainingError):
@@ -33,16 +38,21 @@ def call(
     work: Callable[[], T],
     *,
     timeout: float,
+    since_progress: bool = False,
     variables: dict[str, str] | None = None,
     cancel: threading.Event | None = None,
 ) -> T:
-    """Only these two processes ever see the pickles, through files that have no name."""
+    """Only these two processes ever see the pickles, through files that have no name.
+
+    With `since_progress`, the time starts anew whenever `work` calls `note_progress`.
+    """
     quiet = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "1"}
     path = {"PYTHONPATH": os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path)}
     with (
         tempfile.TemporaryFile() as request,
         tempfile.TemporaryFile() as answer,
         tempfile.TemporaryFile() as output,
+        tempfile.TemporaryFile() as progress,
     ):
         try:
             cloudpickle.dump(work, request)
@@ -50,7 +60,8 @@ def call(
             raise CannotBeSent(f"it cannot be sent to another process: {summary(error)}") from None
         request.seek(0)
         process = subprocess.Popen(
-            [sys.executable, "-m", __name__, str(os.getpid())],
+            [sys.executable, "-c", _SERVE, str(os.getpid()), str(progress.fileno())],
+            pass_fds=[progress.fileno()],
             stdin=request,
             stdout=answer,
             stderr=output,
@@ -58,10 +69,13 @@ def call(
             start_new_session=True,
         )
         try:
-            deadline = time.monotonic() + timeout
+            deadline, signs = time.monotonic() + timeout, 0
             while process.poll() is None:
+                if since_progress and (now := os.fstat(progress.fileno()).st_size) > signs:
+                    deadline, signs = time.monotonic() + timeout, now
                 if time.monotonic() > deadline or (cancel and cancel.is_set()):
-                    raise TookTooLong(f"it took more than evaluation.timeout, {timeout:g} s")
+                    fault = "stood still for" if since_progress else "took more than"
+                    raise TookTooLong(f"it {fault} {timeout:.3g} s; see evaluation.timeout")
                 time.sleep(0.05)
         finally:
             with suppress(ProcessLookupError, PermissionError):
@@ -69,11 +83,19 @@ def call(
             process.wait()
         answer.seek(0)
         output.seek(max(output.tell() - 2000, 0))
-        if process.returncode:
+        if process.returncode or not os.fstat(answer.fileno()).st_size:  # as after sys.exit(0)
             lines = output.read().decode(errors="replace").strip().splitlines()
             raise TrainingError(lines[-1][:300] if lines else f"exit status {process.returncode}")
         result: Any = pickle.load(answer)
     return result
+
+
+def note_progress() -> None:
+    """Cheap enough for every step of a simulator. Outside a child process it does nothing."""
+    global _signed_at
+    if _progress_descriptor is not None and time.monotonic() - _signed_at >= _SIGN_SECONDS:
+        _signed_at = time.monotonic()
+        os.write(_progress_descriptor, b".")
 
 
 def _end_with(parent: int) -> None:
@@ -83,8 +105,11 @@ def _end_with(parent: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-if __name__ == "__main__":
-    threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
+def serve() -> None:
+    """The child's side."""
+    global _progress_descriptor
+    parent, _progress_descriptor = map(int, sys.argv[1:])
+    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
     os.nice(_NICENESS)
     with os.fdopen(os.dup(1), "wb") as results:
         os.dup2(2, 1)  # whatever the environment prints

@@ -66,7 +66,8 @@ class Meter:
         self.steps_per_s: float | None = None
         self.recent_waiting: tuple[float, float] | None = None  # as `take_waiting` last gave it
         self._earlier_restarts = totals.worker_restarts
-        self.longest_batch_seconds = 0.0
+        # The environments' latest revisions to have got through a batch, and through an episode.
+        self.sampled_revision = self.played_revision = 0
         self._recent = RecentEpisodes(_episodes_to_go_on_with(totals))
         self._info_names: set[str] = set()
         self._noticed: set[str] = set()
@@ -123,7 +124,8 @@ class Meter:
             self._started = time.perf_counter() - delivery.busy_seconds
         self._add_seconds("worker busy", delivery.busy_seconds)
         self._add_seconds("worker idle", delivery.idle_seconds)
-        self.longest_batch_seconds = max(self.longest_batch_seconds, delivery.busy_seconds)
+        self.sampled_revision = max(self.sampled_revision, delivery.revision)
+        self.played_revision = max([self.played_revision, *delivery.episode_revisions])
         self._recent.add(delivery)
         for kind in delivery.notices.keys() - self._noticed:
             log.warning("%s", delivery.notices[kind])
@@ -153,6 +155,9 @@ class Meter:
     def current(self) -> dict[str, float]:
         """The latest value of every metric, whether or not a row has had it yet."""
         return _finite(self.latest) | self._running_totals()
+
+    def has_logged(self, name: str) -> bool:
+        return name in self.latest or name in self._info_names or name in self._running_totals()
 
     def take_row(self) -> dict[str, float]:
         """The metrics since the last row: means over its updates. Empty if there were none."""

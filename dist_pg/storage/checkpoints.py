@@ -3,11 +3,13 @@
 import hashlib
 import json
 import logging
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
@@ -26,6 +28,9 @@ from dist_pg.storage.files import write_atomically
 from dist_pg.storage.run_folder import RunFolder
 
 FORMAT = 3
+# safetensors refuses a header of over 100 MB, so the callbacks' data goes into a tensor if large.
+_MOST_BYTES_IN_HEADER = 1_000_000
+_CALLBACK_DATA = "callback_data"
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +47,23 @@ class CallbackData:
     env_attributes: dict[str, Any] = field(default_factory=dict)
     settings_before: dict[str, Any] = field(default_factory=dict)  # those that they changed
     has_stopped: bool = False  # before its steps were done; `stop_at_return` counts too
+    # Newest first: what `env_attributes` were when the environments last got along with them.
+    earlier_attributes: list[dict[str, Any]] = field(default_factory=list)
+    fingerprints: list[str] = field(default_factory=list)  # of those that have no import path
+
+    def policies(self) -> Iterator[dict[str, Any]]:
+        """The settings of each that is stored in any of this."""
+        attributes = self.env_attributes, *self.earlier_attributes
+        return plain_data.policies_in([self.state, *(list(each.values()) for each in attributes)])
+
+    def attributes_besides(self, env_kwargs: Iterable[str]) -> dict[str, Any]:
+        return without_arguments(self.env_attributes, env_kwargs)
+
+
+def without_arguments(attributes: dict[str, Any], env_kwargs: Iterable[str]) -> dict[str, Any]:
+    """An argument that the user gives wins over what a callback has set under its name."""
+    given = {spelling for name in env_kwargs for spelling in (name, f"_{name}")}
+    return {name: value for name, value in attributes.items() if name not in given}
 
 
 @dataclass(frozen=True)
@@ -51,6 +73,8 @@ class Checkpoint:
     state: LearnerState
     totals: Totals
     callback_data: CallbackData = field(default_factory=CallbackData)
+    # Each resume that changed how the run learns: its `step`, and those settings `before` it.
+    resumes: list[dict[str, Any]] = field(default_factory=list)
     migration_notice: str | None = None  # on the settings that it had and that are gone
     earlier_settings: dict[str, Any] | None = None  # as an earlier release stored them
 
@@ -79,6 +103,10 @@ class Checkpoint:
 
 
 def write(checkpoint: Checkpoint, path: Path) -> None:
+    tensors, callback_data = checkpoint.state.tensors, vars(checkpoint.callback_data)
+    if is_large := len(text := json.dumps(callback_data)) > _MOST_BYTES_IN_HEADER:
+        as_bytes = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+        tensors = tensors | {_CALLBACK_DATA: as_bytes}
     state = json.dumps(
         {
             "config": checkpoint.config.stored(),
@@ -86,16 +114,17 @@ def write(checkpoint: Checkpoint, path: Path) -> None:
             "env_steps": checkpoint.state.env_steps,
             "version": checkpoint.state.version,
             "totals": asdict(checkpoint.totals),
-            "callback_data": vars(checkpoint.callback_data),
+            "callback_data": None if is_large else callback_data,
+            "resumes": checkpoint.resumes,
         }
     )
     header = {
         "format": str(FORMAT),
         "state": state,
-        "sha256": _digest(state, checkpoint.state.tensors),
+        "sha256": _digest(state, tensors),
     }
     path.parent.mkdir(exist_ok=True)
-    write_atomically(path, safetensors.torch.save(checkpoint.state.tensors, header))
+    write_atomically(path, safetensors.torch.save(tensors, header))
 
 
 def save(checkpoint: Checkpoint, folder: RunFolder) -> None:
@@ -127,6 +156,7 @@ def read_newest(folder: RunFolder) -> Checkpoint:
         return checkpoint
     if damaged:
         raise InputError(f"Every checkpoint in {folder.path} is damaged: {', '.join(damaged[:3])}.")
+    folder.require_checkpoint()
     raise InputError(f"{folder.path} holds no checkpoint.")
 
 
@@ -156,6 +186,8 @@ def _read(path: Path) -> Checkpoint:
     if digest != _digest(text, tensors):
         raise _Damaged
     state, earlier_settings, notice = json.loads(text), None, None
+    if _CALLBACK_DATA in tensors:
+        state["callback_data"] = json.loads(tensors.pop(_CALLBACK_DATA).numpy().tobytes())
     if written_format < FORMAT:
         earlier_settings = state["config"]
         state, tensors, notice = stored_checkpoint.upgraded(state, tensors)
@@ -165,6 +197,7 @@ def _read(path: Path) -> Checkpoint:
         state=LearnerState(state["env_steps"], state["version"], tensors),
         totals=Totals(**state["totals"]),
         callback_data=CallbackData(**state["callback_data"]),
+        resumes=state.get("resumes", []),
         migration_notice=notice,
         earlier_settings=earlier_settings,
     )

@@ -77,7 +77,7 @@ def write(path: Path, task: Task, episodes: Iterable[Episode]) -> None:
         )
         storage.update_episodes(_buffer(episode, spaces) for episode in episodes)
         settings = {
-            "env_kwargs": task.kwargs,
+            "env_kwargs": task.kwargs | _changed_arguments(task),
             "wrappers": task.wrappers,
             "action_mask": task.action_mask,
         }
@@ -137,6 +137,13 @@ def locate(name: str, folders: Sequence[str] = ()) -> Path:
         if (folder / "data/metadata.json").is_file():
             return folder.resolve()
     raise InputError(f"'{name}' is neither a Minari dataset's folder nor the id of a local one.")
+
+
+def _changed_arguments(task: Task) -> dict[str, Any]:
+    """What a curriculum has set and the environment takes too, so that a clone gets that task."""
+    changed = {name.removeprefix("_"): value for name, value in task.changed_attributes.items()}
+    plain = {name: x for name, x in changed.items() if isinstance(x, int | float | str | None)}
+    return {name: value for name, value in plain.items() if task.takes(name)}
 
 
 def _minari_home() -> Path:

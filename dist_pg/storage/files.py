@@ -1,6 +1,8 @@
 """Writing a file so that a reader, or a crash, sees the old content or the new and never a mix."""
 
+import itertools
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from dist_pg.errors import InputError
@@ -24,6 +26,16 @@ def require_new_file(path: Path) -> Path:
     except OSError as error:
         raise InputError(f"Cannot make the folder {path.parent}: {error.strerror}.") from None
     return path
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    """`path`, and then `name-2.suffix` and so on."""
+    yield path
+    yield from (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+
+
+def unused(path: Path) -> Path:
+    return next(each for each in numbered(path) if not each.exists())
 
 
 def moved(path: Path, anchor_before: Path, anchor_now: Path) -> Path:

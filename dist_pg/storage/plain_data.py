@@ -4,19 +4,24 @@ JSON alone would turn a tuple or an array into a list, and a dict's keys into te
 """
 
 import base64
-from collections.abc import Iterator
+import json
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import safetensors.torch
 
 from dist_pg.config import PolicyConfig
-from dist_pg.errors import InputError
+from dist_pg.errors import InputError, summary
 from dist_pg.policies.loaded_policy import Policy
 from dist_pg.policies.networks import ActorCritic
 from dist_pg.spaces import Spaces
 
 MAX_DEPTH = 32
+# A callback that got a plain dict back in place of one of these would fail at each resume.
+_DICTS: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter, OrderedDict)}
+_DEFAULTS: dict[str, Any] = {kind.__name__: kind for kind in (bool, int, float, str, list, dict)}
 
 
 def encode(value: Any, name: str, depth: int = 0) -> Any:
@@ -36,7 +41,8 @@ def encode(value: Any, name: str, depth: int = 0) -> Any:
     if isinstance(value, tuple):
         return {"tuple": [part(item, index) for index, item in enumerate(value)]}
     if isinstance(value, dict):
-        return {"dict": [[part(key, key), part(item, key)] for key, item in value.items()]}
+        pairs = [[part(key, key), part(item, key)] for key, item in value.items()]
+        return {"dict": pairs} | _kind_of_dict(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return {"array": value.ravel().tolist(), "shape": value.shape, "dtype": value.dtype.name}
     if isinstance(value, Policy):
@@ -47,6 +53,18 @@ def encode(value: Any, name: str, depth: int = 0) -> Any:
     )
 
 
+def stored(value: Any, name: str) -> Any:
+    """`encode`, once it is proved that the result can be written and read back."""
+    try:
+        encoded = json.loads(json.dumps(encode(value, name)))
+        decode(encoded)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"A checkpoint cannot hold {name}: {summary(error)}") from None
+    return encoded
+
+
 def decode(encoded: Any) -> Any:
     if isinstance(encoded, list):
         return [decode(item) for item in encoded]
@@ -55,10 +73,17 @@ def decode(encoded: Any) -> Any:
     if "tuple" in encoded:
         return tuple(decode(encoded["tuple"]))
     if "dict" in encoded:
-        return dict(decode(encoded["dict"]))
+        pairs = dict(decode(encoded["dict"]))
+        if "default" in encoded:
+            return defaultdict(_DEFAULTS[encoded["default"]], pairs)
+        return _DICTS[encoded.get("kind", "dict")](pairs)
     if "policy" in encoded:
         return _decode_policy(encoded)
     return np.array(encoded["array"], encoded["dtype"]).reshape(encoded["shape"])
+
+
+def decoded_by_name(encoded: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: decode(value) for name, value in encoded.items()}
 
 
 def policies_in(encoded: Any) -> Iterator[dict[str, Any]]:
@@ -68,6 +93,12 @@ def policies_in(encoded: Any) -> Iterator[dict[str, Any]]:
         encoded = [encoded.get("tuple"), encoded.get("dict")]
     for item in encoded if isinstance(encoded, list) else []:
         yield from policies_in(item)
+
+
+def _kind_of_dict(value: dict[Any, Any]) -> dict[str, str]:
+    if isinstance(value, defaultdict) and value.default_factory in _DEFAULTS.values():
+        return {"default": value.default_factory.__name__}
+    return {"kind": type(value).__name__} if type(value) in (Counter, OrderedDict) else {}
 
 
 def _encode_policy(policy: Policy) -> dict[str, Any]:

@@ -2,15 +2,13 @@
 
 import itertools
 import json
-import os
 import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from dist_pg.config import Config
@@ -18,13 +16,13 @@ from dist_pg.config.reference import config_file_text
 from dist_pg.errors import InputError
 from dist_pg.storage import locations
 from dist_pg.storage.files import moved, write_atomically
+from dist_pg.storage.live_folder import LiveFolder
 from dist_pg.storage.status_report import StatusReport
 
 FORMAT = 1
-_LOCK_SECONDS = 0.5  # `is_owned` holds the lock for a moment
+CLONE_METRIC = "clone/log_likelihood"  # Its steps are those of a dataset, and not the run's.
 
 Status = Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
-Request = Literal["scale", "stop"]
 
 
 class Link(BaseModel):
@@ -33,9 +31,9 @@ class Link(BaseModel):
     key: str  # finds the run again after a restart, or if the answer to creating it was lost
     run_id: str | None = None
     sent_bytes: int = 0
-    # By kind of curve: the highest step that MLflow has, and had before this folder sent any.
-    highest_steps: dict[str, int] = {}
-    sent_by_others: dict[str, int] = {}
+    went_back_to: int | None = None  # a step, after which MLflow may have points of lost training
+    # Those points, until they are overwritten: by metric and step, their time in milliseconds.
+    lost_points: dict[str, dict[int, int]] = {}
 
 
 class Manifest(BaseModel, frozen=True):
@@ -49,9 +47,9 @@ class Manifest(BaseModel, frozen=True):
     run_dir: str | None = None  # where the folder was when this was written
 
 
-class RunFolder:
+class RunFolder(LiveFolder):
     def __init__(self, path: Path) -> None:
-        self.path = path.resolve()
+        super().__init__(path)
         self.config_file = self.path / "config.yaml"
         self.metrics_file = self.path / "metrics.jsonl"
         self.checkpoints = self.path / "checkpoints"
@@ -63,11 +61,13 @@ class RunFolder:
         self._highest_steps: dict[str, int] = {}  # of each metric, once the folder is owned
         self._link_file = self.path / "mlflow.json"
         self._report_file = self.path / "status.json"
-        self._lock_file = self.path / ".lock"
 
     @classmethod
     def create(cls, out: Path | None, env: str) -> "RunFolder":
         """Claim `out`, or a new folder under `runs/`. Making `checkpoints/` is the claim."""
+        if out is not None and (folder := cls(out)).is_failed_start:
+            folder._clear_failed_start()
+            return folder
         if out is not None:
             require_unused(out)
         name = re.sub(r"[^\w.-]+", "-", env.rpartition(":")[2]) + time.strftime("-%Y%m%d-%H%M%S")
@@ -88,6 +88,15 @@ class RunFolder:
     @property
     def exists(self) -> bool:
         return self.manifest_file.is_file()
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return any(self.checkpoints.glob("step-*.safetensors"))
+
+    @property
+    def is_failed_start(self) -> bool:
+        """Whether a run has died here before its first checkpoint, so that nothing can be lost."""
+        return self._holds_only_a_start() and not self.is_owned
 
     def read_manifest(self) -> Manifest:
         try:
@@ -113,6 +122,13 @@ class RunFolder:
                 before or StatusReport.model_validate_json(self._report_file.read_bytes()).run_dir
             )
         return moved(path, Path(before), self.path) if before and path.is_absolute() else path
+
+    def require_checkpoint(self) -> None:
+        if self.is_failed_start:
+            raise InputError(
+                f"{self.path} holds no checkpoint, since its run died as it started. "
+                "Train again; the same --out will do."
+            )
 
     def write_manifest(self, record: Manifest) -> None:
         write_atomically(self.manifest_file, record.model_dump_json(indent=1))
@@ -142,17 +158,6 @@ class RunFolder:
     def write_report(self, report: StatusReport) -> None:
         write_atomically(self._report_file, report.model_dump_json(indent=1), durably=False)
 
-    def request_file(self, name: Request) -> Path:
-        return self.path / f"{name}.request"
-
-    def take_request(self, name: Request) -> str | None:
-        """A request is one line of text; with no line end it is still being written."""
-        file = self.request_file(name)
-        if not file.exists() or not (text := file.read_text()).endswith("\n"):
-            return None
-        file.unlink()
-        return text.splitlines()[0].strip()  # Of two written at once, one's end may be left over.
-
     def write_config(self, config: Config) -> None:
         write_atomically(self.config_file, config_file_text(config))
 
@@ -166,7 +171,7 @@ class RunFolder:
             return list(whole_rows(file))
 
     def append_metrics(self, step: int, metrics: dict[str, float]) -> None:
-        """Steps that are taken again, after a crash or a lost learner, are not logged again."""
+        """A curve has one point at a step."""
         new = {n: value for n, value in metrics.items() if step > self._highest_steps.get(n, -1)}
         if new:
             row: dict[str, Any] = {"step": step, "time": round(time.time(), 3), **new}
@@ -174,35 +179,55 @@ class RunFolder:
                 file.write(json.dumps(row) + "\n")
             self._highest_steps |= dict.fromkeys(new, step)
 
+    def lost_metrics_offset(self, step: int) -> int | None:
+        """Where the first row is that going back to `step` would take out, in bytes."""
+        offset = 0
+        with self.metrics_file.open("rb") as file:
+            for line in file:
+                if _is_after(line, step):
+                    return offset
+                offset += len(line)
+        return None
+
+    def set_aside_metrics_after(self, step: int) -> None:
+        """They are of training that was lost, and those steps will be taken again."""
+        kept, lost = list[bytes](), list[bytes]()
+        with self.metrics_file.open("rb") as file:
+            for line in file:
+                (lost if _is_after(line, step) else kept).append(line)
+        with (self.path / "lost_metrics.jsonl").open("ab") as aside:
+            aside.writelines(lost)
+        write_atomically(self.metrics_file, b"".join(kept))
+        self._open_metrics()
+
     @contextmanager
     def owned(self) -> Iterator[None]:
-        """Hold the folder for one trainer. The system lets go of it if the process dies."""
-        try:
-            held = FileLock(self._lock_file).acquire(timeout=_LOCK_SECONDS)
-        except Timeout:
-            raise InputError(f"{self.path} is still training in another process.") from None
-        with held:
+        with super().owned():
             self._open_metrics()
-            for name in get_args(Request):
-                self.request_file(name).unlink(missing_ok=True)
             yield
 
-    @property
-    def is_owned(self) -> bool:
-        if not self._lock_file.exists():
+    def _clear_failed_start(self) -> None:
+        """Under the lock, since another run may be about to do the same."""
+        with super().owned():
+            if self._holds_only_a_start():
+                for file in self.manifest_file, self._link_file, self._report_file:
+                    file.unlink(missing_ok=True)
+                self.metrics_file.write_bytes(b"")
+
+    def _holds_only_a_start(self) -> bool:
+        if not self.checkpoints.is_dir() or self.has_checkpoint:
             return False
-        try:
-            if os.access(self._lock_file, os.W_OK):
-                with FileLock(self._lock_file).acquire(timeout=0.1):
-                    pass
-            else:
-                _try_shared_lock(self._lock_file)
-        except (Timeout, BlockingIOError):
-            return True
-        return False
+        ours = {self.checkpoints, self._lock_file}
+        if self._lock_file.exists():  # Without it, files of these names are someone else's.
+            ours |= {self.config_file, self.manifest_file, self.metrics_file, self.log_file}
+            ours |= {self._link_file, self._report_file}
+        files = [*self.path.iterdir(), *self.checkpoints.iterdir()]
+        is_all_ours = all(file in ours or file.suffix == ".partial" for file in files)
+        return is_all_ours and all(CLONE_METRIC in row for row in self.read_metrics())
 
     def _open_metrics(self) -> None:
         """Drop a last row that a crash has torn, and note how far each curve has come."""
+        self._highest_steps = {}
         with self.metrics_file.open("ab+") as file:
             file.seek(0)
             file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
@@ -221,15 +246,17 @@ def whole_rows(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
                 yield row
 
 
-def _try_shared_lock(path: Path) -> None:
-    """Unlike `FileLock`, this needs no leave to write."""
-    import fcntl
-
-    with path.open("rb") as file:
-        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+def _is_after(line: bytes, step: int) -> bool:
+    return any(row["step"] > step and CLONE_METRIC not in row for row in whole_rows([line]))
 
 
 def require_unused(out: Path) -> None:
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        advice = f"go on with `dist-pg resume {out}` or " if RunFolder(out).exists else ""
+        can_resume = RunFolder(out).has_checkpoint
+        advice = f"go on with `dist-pg resume {out}` or " if can_resume else ""
         raise InputError(f"{out} already exists; {advice}choose another --out.")
+
+
+def require_free_for_a_run(out: Path) -> None:
+    if not RunFolder(out).is_failed_start:
+        require_unused(out)

@@ -9,6 +9,7 @@ from dist_pg.config import Config, restored
 from dist_pg.errors import InputError
 from dist_pg.migration import stored_settings
 from dist_pg.storage.files import write_atomically
+from dist_pg.storage.live_folder import LiveFolder
 
 
 class Plan(BaseModel, ser_json_inf_nan="constants"):
@@ -27,9 +28,9 @@ class Plan(BaseModel, ser_json_inf_nan="constants"):
         return restored(settings), notice
 
 
-class SweepFolder:
+class SweepFolder(LiveFolder):
     def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().resolve()
+        super().__init__(path.expanduser())
         self._plan_file = self.path / "sweep.json"
 
     @property

@@ -10,7 +10,10 @@ from pathlib import Path
 
 from dist_pg.errors import InputError
 from dist_pg.planning import trust
+from dist_pg.storage.files import moved
 from dist_pg.storage.run_folder import Link, RunFolder
+from dist_pg.storage.status_report import StatusReport
+from dist_pg.storage.sweep_folder import SweepFolder
 from dist_pg.tracking import mlflow_run, store
 from dist_pg.tracking.mlflow_run import MlflowRun
 
@@ -42,6 +45,15 @@ def store_of(run: str, folder: RunFolder, tracking_uri: str | None) -> str:
         return store.choose_uri(tracking_uri)
     manifest = folder.read_manifest()
     uri = store.relocated(manifest.tracking_uri, lambda file: folder.moved_along(file, manifest))
+    return as_stored(uri, folder.path)
+
+
+def store_of_sweep(folder: SweepFolder, tracking_uri: str | None) -> str:
+    if tracking_uri:
+        return store.choose_uri(tracking_uri)
+    plan = folder.read()
+    before = Path(plan.run_dir or folder.path)
+    uri = store.relocated(plan.tracking_uri, lambda file: moved(file, before, folder.path))
     return as_stored(uri, folder.path)
 
 
@@ -84,6 +96,12 @@ def newest(uri: str) -> MlflowRun | None:
         ours = f"tags.`{mlflow_run.KEY_TAG}` != ''"
         runs = client.search_runs(experiments, ours, max_results=1)
     return MlflowRun(client, runs[0]) if runs else None
+
+
+def report_of(run: MlflowRun) -> StatusReport:
+    """It takes a few seconds if the run lives, and `STALE_SECONDS` if it has died unheard."""
+    with asking("the run's store", f"has no run {run.id}"):
+        return run.report()
 
 
 def local_folder(run: MlflowRun) -> RunFolder | None:

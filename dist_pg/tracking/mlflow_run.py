@@ -4,16 +4,19 @@ import json
 import logging
 import tempfile
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dist_pg.errors import InputError
 from dist_pg.storage.status_report import STALE_SECONDS, StatusReport
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
+OWN_PREFIX = "dist_pg."  # No tag of the user's has it.
 ATTEMPT_TAG = "attempt"
 CHECKPOINTS_TAG = "dist_pg.checkpoints"  # JSON: each artifact's name -> its name in a run's folder
 FAILURE_TAG = "failure"  # why the latest attempt failed, if it did
@@ -21,8 +24,15 @@ HEARTBEAT_TAG = "dist_pg.heartbeat"
 KEY_TAG = "dist_pg.key"
 OWNER_TAG = "dist_pg.owner"  # random for each attempt, which tells two of one number apart
 RUN_DIR_TAG = "dist_pg.run_dir"
+_POLL_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
+
+
+def require_users_tags(names: Iterable[str]) -> None:
+    for name in names:
+        if name.startswith(OWN_PREFIX):
+            raise InputError(f"run.tags: '{name}' needs another name; '{OWN_PREFIX}' is for ours.")
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,7 @@ class MlflowRun:
 
     @property
     def attempt(self) -> int:
-        return int(self.tags.get(ATTEMPT_TAG, -1))
+        return int(self.tags.get(OWN_PREFIX + ATTEMPT_TAG) or self.tags.get(ATTEMPT_TAG, "-1"))
 
     @property
     def checkpoints(self) -> dict[str, str]:
@@ -70,13 +80,22 @@ class MlflowRun:
         return self.get(self.client, self.id)
 
     def report(self) -> StatusReport:
+        """Two machines' clocks may differ, so a run lives if its heartbeat is seen to change."""
+        now, deadline = self, time.monotonic() + STALE_SECONDS
+        while now.run.info.status == "RUNNING" and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            now = self.get(self.client, self.id)
+            has_beaten = now.tags.get(HEARTBEAT_TAG) != self.tags.get(HEARTBEAT_TAG)
+            if has_beaten and now.run.info.status == "RUNNING":
+                return now._last_report()
+        return now._last_report().without_process()
+
+    def _last_report(self) -> StatusReport:
         known = {"run_id": self.id, "run_dir": self.tags.get(RUN_DIR_TAG, ""), "time": 0}
         status = {"status": self.run.info.status}
-        report = StatusReport.model_validate(
+        return StatusReport.model_validate(
             known | json.loads(self.tags.get(HEARTBEAT_TAG, "{}")) | status
         )
-        beating = report.status == "RUNNING" and time.time() - report.time < STALE_SECONDS
-        return report if beating else report.without_process()
 
     def upload_checkpoint(self, name: str, content: bytes, keep: int) -> None:
         """Into the oldest of a fixed set of slots, because not every artifact store can delete.

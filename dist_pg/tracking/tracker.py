@@ -14,9 +14,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dist_pg.config import Config
+from dist_pg.config.groups import RunConfig
 from dist_pg.storage.run_folder import Link, RunFolder, Status
 from dist_pg.storage.status_report import StatusReport
-from dist_pg.tracking import curves, mlflow_run, store
+from dist_pg.tracking import mlflow_run, refusals, store
+from dist_pg.tracking.curves import Curves
 from dist_pg.tracking.mlflow_run import MlflowRun
 from dist_pg.tracking.sender import Sender
 from dist_pg.tracking.uploads import ReadCheckpoint, Uploads
@@ -50,8 +52,9 @@ class Tracker:
         self.failure: str | None = None  # why a sender is failing
         self._folder, self._uri, self._config, self._attempt = folder, uri, config, attempt
         self._owner = uuid.uuid4().hex
-        self._tags = config.run.tags | tags
-        self._link = folder.read_link() or Link(key=store.run_key(config.run.key))
+        self._tags, self._refusals = tags, refusals.Refusals()
+        link = folder.read_link() or Link(key=store.run_key(config.run.key))
+        self._curves = Curves(folder, link, self._refusals)
         self._client: MlflowClient | None = None
         self._experiment_id = ""
         self._unsent_tags: deque[tuple[str, str]] = deque()
@@ -59,12 +62,18 @@ class Tracker:
         self._final_status: Status | None = None
         self._progress_at = time.monotonic()
 
-        self._uploads = Uploads(folder, config.run.keep_checkpoints, self._owner, self._note_upload)
+        self._uploads = Uploads(
+            folder, config.run.keep_checkpoints, self._owner, self._note_upload, self._refusals
+        )
         self._to_upload: _ToUpload | None = None
         self._main = Sender("curves", self._send_curves, partial(self._note_failure, is_main=True))
         self._checkpoints = Sender("checkpoints", self._send_checkpoint, self._note_failure)
         self._artifacts = Sender("artifacts", self._send_artifacts, self._note_failure)
         self._senders = self._main, self._checkpoints, self._artifacts
+
+    @property
+    def _link(self) -> Link:
+        return self._curves.link
 
     @property
     def run_id(self) -> str | None:
@@ -91,6 +100,10 @@ class Tracker:
 
     def set_tag(self, name: str, value: str) -> None:
         self._unsent_tags.append((name, value))
+
+    def go_back_to(self, step: int) -> None:
+        """The curves go on from here. What they have after it is of training that was lost."""
+        self._curves.go_back_to(step)
 
     def conclude(self, status: Status) -> None:
         """Have the rest and the status sent, without waiting for it."""
@@ -135,7 +148,8 @@ class Tracker:
             uri = store.without_password(self._uri)
             cause = " ".join(str(error).replace(self._uri, uri).split())[:200]
             if (is_main or not self.failure) and not self._abandoned:
-                log.warning("MLflow at %s fails (%s). What it lacks waits on disk.", uri, cause)
+                verb = "refuses the run" if refusals.is_refusal(error) else "fails"
+                log.warning("MLflow at %s %s (%s). What it lacks waits on disk.", uri, verb, cause)
             self.failure = cause
         elif self.failure and not any(sender.is_failing for sender in self._senders):
             self.failure = None
@@ -154,16 +168,16 @@ class Tracker:
         if run.tags.get(mlflow_run.OWNER_TAG) != self._owner or not self.opened:
             self._open(run)
         while self._unsent_tags:
-            run.client.set_tag(run.id, *self._unsent_tags[0])
+            self._send_tags(run, self._as_own(run, dict([self._unsent_tags[0]])))
             self._unsent_tags.popleft()
         # Read first, so that MLflow has every metric up to its newest checkpoint.
         before = self._to_upload
         checkpoint = self._uploads.read_checkpoint(before.checkpoint if before else None)
         has_more = True
         while has_more and not self._abandoned:
-            sent_bytes = self._link.sent_bytes
-            has_more = curves.send_round(run, self._folder, self._link)
-            if self._link.sent_bytes != sent_bytes:
+            before_round = self._link.model_copy()
+            has_more = self._curves.send_round(run, is_last=bool(status))
+            if self._link != before_round:
                 self._note_progress()
             self._send_heartbeat(run)
         self._to_upload = _ToUpload(run, checkpoint, is_last=bool(status))
@@ -213,18 +227,26 @@ class Tracker:
             if not (self._link.run_id and store.is_missing(error)):
                 raise
         log.warning("This MLflow has no run %s, so it gets a new one.", self._link.run_id)
-        self._link = Link(key=self._link.key)
+        self._curves.link = Link(key=self._link.key)
         return MlflowRun.get(client, self._create_run(client))
 
     def _create_run(self, client: "MlflowClient") -> str:
         self._save_link()
-        experiment = store.experiment_id(client, self._uri, self._config.run.experiment)
+        settings, tags = self._config.run, {mlflow_run.KEY_TAG: self._link.key}
+        experiment = refusals.unless_refused(
+            f"the experiment {settings.experiment!r}",
+            lambda: store.experiment_id(client, self._uri, settings.experiment),
+            instead=lambda: store.experiment_id(client, self._uri, RunConfig().experiment),
+        )
         if found := MlflowRun.by_key(client, experiment, self._link.key):
             run_id = found.id
         else:
-            name = self._config.run.name or self._folder.path.name
-            tags = {mlflow_run.KEY_TAG: self._link.key}
-            run_id = client.create_run(experiment, tags=tags, run_name=name).info.run_id
+            name = settings.name or self._folder.path.name
+            run_id = refusals.unless_refused(
+                f"the run's name {name!r}",
+                lambda: client.create_run(experiment, tags=tags, run_name=name),
+                instead=lambda: client.create_run(experiment, tags=tags),
+            ).info.run_id
         self._link.run_id = run_id
         self._note_progress()
         return run_id
@@ -233,37 +255,48 @@ class Tracker:
         from mlflow.entities import Param, RunTag
 
         client = run.client
-        curves.take_over(run, self._link)
+        claim = {mlflow_run.ATTEMPT_TAG: str(self._attempt), mlflow_run.OWNER_TAG: self._owner}
+        client.log_batch(run.id, tags=[RunTag(*tag) for tag in self._as_own(run, claim).items()])
         # Params cannot change, so they hold the first attempt's settings and tags the latest.
         first, settings = run.run.data.params, _flat(self._config.model_dump())
-        params = [] if first else [Param(name, text) for name, text in settings.items()]
         changed = {
             f"resumed_with.{name}": text
             for name, text in settings.items()
             if first.get(name, text) != text or f"resumed_with.{name}" in run.tags
         }
-        claim = {
-            mlflow_run.ATTEMPT_TAG: str(self._attempt),
-            mlflow_run.OWNER_TAG: self._owner,
-            mlflow_run.RUN_DIR_TAG: str(self._folder.path),
-        }
-        tags = [RunTag(*tag) for tag in (self._tags | changed | claim).items()]
-        client.log_batch(run.id, params=params, tags=tags)
-        if mlflow_run.FAILURE_TAG in run.tags:
-            client.delete_tag(run.id, mlflow_run.FAILURE_TAG)
+        own = self._tags | changed | {mlflow_run.RUN_DIR_TAG: str(self._folder.path)}
+        self._send_tags(run, self._config.run.tags | self._as_own(run, own))
+        if not (first and self._attempt):
+            params = {f"the setting {name}": Param(name, text) for name, text in settings.items()}
+            self._refusals.send(run, params, lambda some: client.log_batch(run.id, params=some))
+        if (failure := self._own_name(run, mlflow_run.FAILURE_TAG)) in run.tags:
+            client.delete_tag(run.id, failure)
         client.update_run(run.id, status="RUNNING")
         self._experiment_id, self.opened = run.run.info.experiment_id, True
         self._note_progress()
+
+    def _send_tags(self, run: MlflowRun, tags: dict[str, str]) -> None:
+        from mlflow.entities import RunTag
+
+        named = {f"the tag {name!r}": RunTag(name, text) for name, text in tags.items()}
+        self._refusals.send(run, named, lambda some: run.client.log_batch(run.id, tags=some))
+
+    def _as_own(self, run: MlflowRun, tags: dict[str, str]) -> dict[str, str]:
+        return {self._own_name(run, name): text for name, text in tags.items()}
+
+    def _own_name(self, run: MlflowRun, name: str) -> str:
+        """A tag of ours makes way for one of the user's."""
+        aside = mlflow_run.OWN_PREFIX + name
+        is_taken = name in self._config.run.tags or aside in run.tags
+        return aside if is_taken and not name.startswith(mlflow_run.OWN_PREFIX) else name
 
     def _note_progress(self) -> None:
         self._progress_at = time.monotonic()
         self._save_link()
 
     def _save_link(self) -> None:
-        # A full disk must not keep MLflow from hearing of it. The run's key finds it again.
-        with suppress(OSError):
-            if not self._abandoned:
-                self._folder.write_link(self._link)
+        if not self._abandoned:
+            self._curves.save_link()
 
 
 def _flat(settings: dict[str, Any]) -> dict[str, str]:

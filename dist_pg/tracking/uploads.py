@@ -9,6 +9,7 @@ from typing import NamedTuple
 from dist_pg.errors import TrainingError
 from dist_pg.storage.run_folder import RunFolder
 from dist_pg.tracking.mlflow_run import OWNER_TAG, MlflowRun
+from dist_pg.tracking.refusals import Refusals
 
 _SLOW_BYTES_PER_SECOND = 200_000
 
@@ -21,8 +22,14 @@ class ReadCheckpoint(NamedTuple):
 
 class Uploads:
     def __init__(
-        self, folder: RunFolder, keep: int, owner: str, on_progress: Callable[[], None]
+        self,
+        folder: RunFolder,
+        keep: int,
+        owner: str,
+        on_progress: Callable[[], None],
+        refusals: Refusals,
     ) -> None:
+        self._refusals = refusals
         self._folder, self._keep, self._owner, self._on_progress = folder, keep, owner, on_progress
         self._due: dict[Path | str, float] = {}  # for the uploads under way
         self._has_failed: set[Path | str] = set()
@@ -68,7 +75,11 @@ class Uploads:
     def _send_file(self, run: MlflowRun, file: Path, place: str) -> None:
         if file.exists() and self._sent.get((run.id, file)) != (stat := file.stat()).st_mtime_ns:
             with self._uploading(run, file, stat.st_size):
-                run.client.log_artifact(run.id, str(file), place or None)
+                self._refusals.send(
+                    run,
+                    {f"the file {file.name!r}": file},
+                    lambda _: run.client.log_artifact(run.id, str(file), place or None),
+                )
             self._sent[run.id, file] = stat.st_mtime_ns
 
     @contextmanager

@@ -3,6 +3,7 @@
 This file only says in which order things happen. Each role is in a file beside it.
 """
 
+import dataclasses
 import logging
 import shlex
 from collections import Counter
@@ -10,15 +11,16 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 
 from dist_pg.distributed.embedded import EmbeddedRay
-from dist_pg.errors import LearnerLost, TrainingError, with_result
+from dist_pg.errors import LearnerLost, TrainingError, exits_as_failures, with_result
 from dist_pg.process import interrupts
 from dist_pg.progress import advice, display
 from dist_pg.progress.meter import Meter
+from dist_pg.storage import plain_data
 from dist_pg.storage.run_folder import RunFolder
 from dist_pg.tracking import store
 from dist_pg.trainer import last_artifacts, loop, machine, processes
 from dist_pg.trainer.beginning import Beginning
-from dist_pg.trainer.callbacks import Callbacks, decoded_attributes
+from dist_pg.trainer.callbacks import Callbacks
 from dist_pg.trainer.evaluator import Evaluator
 from dist_pg.trainer.life_cycle import LifeCycle, status_after
 from dist_pg.trainer.reporter import Reporter
@@ -58,7 +60,7 @@ class Attempt:
         self._watch = Watch(state, folder, self._tracker, steering, self._reporter)
         self._callbacks = Callbacks(beginning.callbacks, state, steering, beginning.callback_data)
         self._metrics = MetricsSaver(state, folder)
-        self._checkpoints = CheckpointSaver(state, folder, self._callbacks)
+        self._checkpoints = CheckpointSaver(state, folder, self._callbacks, beginning.resumes)
 
     def run(self, embedded: EmbeddedRay | None = None) -> Result:
         """Whatever ends it early is raised after saving, with the `Result` as its `result`."""
@@ -66,13 +68,17 @@ class Attempt:
             with self._life_cycle.running(), ExitStack() as workers, ExitStack() as ending:
                 # Before the workers are closed, because a stopped job may be killed in seconds.
                 ending.push(lambda _, error, __: self._conclude(error))
+                ending.enter_context(exits_as_failures())
                 self._checkpoints.save()
+                self._tracker.go_back_to(self._state.learner.env_steps)
                 self._reporter.report("RUNNING")
                 if self._is_done():
                     self._save_last_artifacts()
                 else:
+                    state, task = self._state, self._beginning.evaluation_task
+                    evaluator = Evaluator(state.config, task, self._folder, state.meter)
                     self._start(workers, embedded)
-                    self._train()
+                    self._train(evaluator)
         except BaseException as error:
             with_result(error, self._result())
             raise
@@ -83,7 +89,7 @@ class Attempt:
 
     def _start(self, stack: ExitStack, embedded: EmbeddedRay | None) -> None:
         state, beginning, tick = self._state, self._beginning, self._watch.tick
-        attributes = decoded_attributes(beginning.callback_data.env_attributes)
+        attributes = plain_data.decoded_by_name(beginning.callback_data.env_attributes)
         log.info("Training %s, in %s", state.config.env, self._folder.path)
         if attributes:
             log.info("As a callback had done, setting its %s.", ", ".join(attributes))
@@ -100,10 +106,8 @@ class Attempt:
         self._life_cycle.require_lasting_store(tick)
         advice.at_the_start(state.assignment, state.learner.device_type)
 
-    def _train(self) -> None:
+    def _train(self, evaluator: Evaluator) -> None:
         state, checkpoints = self._state, self._checkpoints
-        task = self._beginning.evaluation_task
-        evaluator = Evaluator(state.config, task, self._folder, state.meter)
         with closing(evaluator), display.progress(state.meter) as show:
 
             def after_update() -> None:
@@ -111,15 +115,15 @@ class Attempt:
                 self._after_update(evaluator)
 
             try:
-                self._loop_despite_lost_learners(after_update)
+                self._loop_despite_lost_learners(after_update, evaluator)
             finally:
-                with interrupts.deferred():
+                with interrupts.deferred(), ExitStack() as saving:
+                    saving.callback(checkpoints.save)  # even if the row cannot be written
                     self._metrics.save()
-                    checkpoints.save()
                 if checkpoints.newest.state.env_steps < state.learner.env_steps:
                     step = f"{checkpoints.newest.state.env_steps:,}"
                     log.warning("An update failed, so the newest checkpoint is of step %s.", step)
-            evaluator.finish(checkpoints.current, meanwhile=self._save_last_artifacts)
+            evaluator.finish(checkpoints.current, self._save_last_artifacts, self._watch.tick)
         checkpoints.save()  # again, with the last evaluation's outcome
         advice.after_training(state.config, state.meter)
         if self._tracker.is_local:
@@ -127,9 +131,10 @@ class Attempt:
 
     def _after_update(self, evaluator: Evaluator) -> None:
         with interrupts.deferred():
-            evaluator.collect_if_done()
+            evaluator.collect_if_done(self._callbacks.saved)
             self._metrics.save_if_due()
-        self._callbacks.call(self._folder)  # Ctrl-C must get through, since a callback may hang.
+        # Ctrl-C must get through, since a callback may hang.
+        self._callbacks.call(self._folder, self._metrics.save_before_a_change)
         with interrupts.deferred():
             self._checkpoints.save_if_due()
             if not self._is_done():
@@ -140,7 +145,9 @@ class Attempt:
         has_all_steps = self._state.learner.env_steps >= self._state.config.steps
         return has_all_steps or self._callbacks.has_stopped
 
-    def _loop_despite_lost_learners(self, after_update: Callable[[], None]) -> None:
+    def _loop_despite_lost_learners(
+        self, after_update: Callable[[], None], evaluator: Evaluator
+    ) -> None:
         """A learner on another node that is lost starts again from the last checkpoint."""
         learner, source, lost_at = self._state.learner, self._state.source, Counter[int]()
         assert source
@@ -158,7 +165,19 @@ class Attempt:
                 if lost_at[step] >= MAX_LEARNER_LOSSES:
                     raise TrainingError(f"The learner keeps failing. {error}") from None
                 log.warning("The learner was lost; going back to step %s. %s", f"{step:,}", error)
-                self._metrics.go_back_to(step)
+                self._go_back(evaluator)
+
+    @interrupts.deferred()
+    def _go_back(self, evaluator: Evaluator) -> None:
+        """To the newest checkpoint, with all that measures the run. What callbacks did stands."""
+        state, newest = self._state, self._checkpoints.newest
+        step, totals = newest.state.env_steps, newest.totals
+        if newest.callback_data.env_attributes != self._callbacks.saved.env_attributes:
+            totals = dataclasses.replace(totals, are_returns_outdated=True)
+        state.set_env({}, is_change=True)
+        state.meter.go_back_to(totals, state.env_revision)
+        for role in self._metrics, self._tracker, evaluator:
+            role.go_back_to(step)
 
     def _save_last_artifacts(self) -> None:
         if self._state.config.run.log_model:

@@ -1,18 +1,17 @@
 """What an attempt begins with. Making it checks the input; nothing is started or written."""
 
-import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 
 from dist_pg.config import Config
 from dist_pg.config.fields import INHERITED
-from dist_pg.config.layers import merge
 from dist_pg.distributed.address import has_cluster
 from dist_pg.envs.kinds import KINDS
 from dist_pg.envs.task import Task
-from dist_pg.errors import InputError, summary
+from dist_pg.errors import InputError
 from dist_pg.experience.batch import MAIN_POLICY, Batch
 from dist_pg.experience.episode import as_batch
 from dist_pg.learning.devices import choose_device, fastest_device
@@ -27,7 +26,8 @@ from dist_pg.spaces.limits import require_resolved_by_float32
 from dist_pg.storage import datasets
 from dist_pg.storage.checkpoints import CallbackData, Checkpoint
 from dist_pg.trainer import machine
-from dist_pg.trainer.callbacks import Callback, load_callbacks
+from dist_pg.trainer.callbacks import Callback
+from dist_pg.trainer.finding_callbacks import fingerprints, load_callbacks
 
 
 @dataclass(frozen=True)
@@ -39,17 +39,24 @@ class Beginning:
     learner: Learner
     totals: Totals
     callback_data: CallbackData
+    resumes: list[dict[str, Any]] = field(default_factory=list)
 
 
 def afresh(
-    config: Config, task: Task, attempt: int = 0, source: Checkpoint | None = None
+    config: Config,
+    task: Task,
+    attempt: int = 0,
+    source: Checkpoint | None = None,
+    *,
+    will_train: bool = True,
 ) -> Beginning:
     """With the weights and normalizers of `source`, but not its progress or optimizer state."""
     if not attempt:
         KINDS[task.kind].require_trainable(task)
         require_resolved_by_float32(task.spaces.observations.leaves)
     assignment, guides = Assignment.of(config, task, attempt), _guides(config, task)
-    evaluation_task, callbacks = targets.evaluation_task(config, task), load_callbacks(config)
+    evaluation_task = targets.evaluation_task(config, task)
+    callbacks = load_callbacks(config) if will_train else []
     targets.require_learner_functions(config)
     with machine.torch_for_learning(config.learner.threads):
         check_own_network(task.spaces, config.policy, is_new_run=not attempt)
@@ -58,32 +65,10 @@ def afresh(
             _take_weights(networks, source, config, task)
         device, seed = _device(config, task), assignment.seeds.minibatches()
         learner = Learner({MAIN_POLICY: networks}, config, device, seed, guides)
+    callback_data = CallbackData(fingerprints=fingerprints(config))
     return Beginning(
-        assignment, evaluation_task, guides, callbacks, learner, Totals(), CallbackData()
+        assignment, evaluation_task, guides, callbacks, learner, Totals(), callback_data
     )
-
-
-def resumed(
-    config: Config, task: Task, attempt: int, checkpoint: Checkpoint, *, past_a_stop: bool
-) -> Beginning:
-    beginning, before = afresh(config, task, attempt), checkpoint.config
-    try:
-        beginning.learner.start_from(checkpoint.state)
-    except RuntimeError as error:
-        raise InputError(f"The stored weights do not fit the network: {summary(error)}") from None
-    # A new argument for the environment wins over what a callback once set under its name.
-    old, new = before.env_kwargs, config.env_kwargs
-    given = [name for name in new if name not in old or new[name] != old[name]]
-    saved, totals = checkpoint.callback_data, checkpoint.totals
-    attributes = {n: x for n, x in saved.env_attributes.items() if n.removeprefix("_") not in given}
-    for name in attributes:
-        beginning.assignment.require_settable(name)
-    has_stopped = saved.has_stopped and not past_a_stop
-    saved = dataclasses.replace(saved, env_attributes=attributes, has_stopped=has_stopped)
-    if beginning.evaluation_task.kwargs != merge(old, before.evaluation.env_kwargs):
-        # Returns in another environment cannot be compared with the best so far.
-        totals = dataclasses.replace(totals, best_return=None)
-    return dataclasses.replace(beginning, totals=totals, callback_data=saved)
 
 
 def _device(config: Config, task: Task) -> torch.device:

@@ -1,4 +1,4 @@
-"""Evaluation and videos while a run trains, and keeping its best policy."""
+"""Evaluation and videos while a run trains."""
 
 import dataclasses
 import functools
@@ -6,38 +6,70 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, NamedTuple
 
 from dist_pg.config import Config
 from dist_pg.envs.protocol import EVALUATION_INDEX
 from dist_pg.envs.task import Task
 from dist_pg.evaluation import in_environment, video
+from dist_pg.evaluation.in_environment import Evaluation
 from dist_pg.policies.player import Player
-from dist_pg.process import child_process
+from dist_pg.process import child_process, interrupts
 from dist_pg.progress.meter import Meter
-from dist_pg.storage import checkpoints
-from dist_pg.storage.checkpoints import Checkpoint
+from dist_pg.storage import plain_data
+from dist_pg.storage.checkpoints import CallbackData, Checkpoint
+from dist_pg.storage.files import unused
 from dist_pg.storage.run_folder import RunFolder
+from dist_pg.trainer.best_policy import BestPolicy, evaluated_attributes
 
 _MOST_DOUBLINGS = 4
+_START_UP_FACTOR = (
+    3  # An evaluation may stand still this many times as long as training took to start.
+)
+_POLL_SECONDS = 0.5
+_QUIET_SECONDS = 15.0
 
 log = logging.getLogger(__name__)
+
+
+class _Outcome(NamedTuple):
+    found: Evaluation | None
+    of_rival: Evaluation | None = None
+
+
+@dataclasses.dataclass
+class _Job:
+    checkpoint: Checkpoint
+    outcome: Future[_Outcome]
+    is_lost: bool = False  # Its policy may still be the best, but is no point of the curve.
 
 
 class Evaluator:
     """The playing happens in other processes. A thread waits for them, one job at a time."""
 
     def __init__(self, config: Config, task: Task, folder: RunFolder, meter: Meter) -> None:
+        """Make it before the environments start, since it learns from that how slow they are."""
         self._config, self._task, self._folder, self._meter = config, task, folder, meter
         self._evaluating, self._filming = config.evaluation.episodes > 0, config.evaluation.video
         self._thread, self._cancel = ThreadPoolExecutor(1), threading.Event()
-        self._job: tuple[Checkpoint, Future[in_environment.Evaluation | None]] | None = None
+        self._best = BestPolicy(folder)
+        self._job: _Job | None = None
         self._started_at = time.monotonic()
+        self._start_up_seconds: float | None = None
+        self._shown_attributes: dict[str, Any] | None = None
         self._failures = 0  # in a row
         self._failure: Exception | None = None
 
-    def collect_if_done(self) -> None:
-        if self._job and self._job[1].done():
+    def collect_if_done(self, callback_data: CallbackData) -> None:
+        """Call it after each update. Callbacks stop seeing an evaluation once the task changes."""
+        if self._start_up_seconds is None:
+            self._start_up_seconds = time.monotonic() - self._started_at
+        attributes = callback_data.attributes_besides(self._config.evaluation.env_kwargs)
+        if self._shown_attributes not in (None, attributes):
+            self._hide_from_callbacks()
+        self._shown_attributes = attributes
+        if self._job and self._job.outcome.done():
             self._collect()
 
     def start_if_due(self, checkpoint: Callable[[], Checkpoint | None]) -> None:
@@ -46,19 +78,28 @@ class Evaluator:
         if not self._job and time.monotonic() - self._started_at >= pause:
             self._start(checkpoint)
 
+    def go_back_to(self, env_steps: int) -> None:
+        self._hide_from_callbacks()
+        if self._job and self._job.checkpoint.state.env_steps > env_steps:
+            self._job.is_lost = True
+
     def finish(
-        self, checkpoint: Callable[[], Checkpoint | None], meanwhile: Callable[[], None]
+        self,
+        checkpoint: Callable[[], Checkpoint | None],
+        meanwhile: Callable[[], None],
+        while_waiting: Callable[[], None],
     ) -> None:
         """The last evaluation gets a second try, unless the first ran out of time."""
-        self._collect()
+        self._await(while_waiting)
         self._start(checkpoint)
         meanwhile()
-        self._collect()
+        self._await(while_waiting)
         if not self._failures or isinstance(self._failure, child_process.TookTooLong):
             return
         if now := checkpoint():
             is_here = isinstance(self._failure, child_process.CannotBeSent)
-            self._record(now, self._evaluate(now.player(), in_this_process=is_here))
+            players = now.player(), self._best.rival_of(now)
+            self._record(now, self._judge(*players, self._task_of(now), in_this_process=is_here))
 
     def close(self) -> None:
         self._cancel.set()
@@ -67,85 +108,118 @@ class Evaluator:
     def _start(self, checkpoint: Callable[[], Checkpoint | None]) -> None:
         self._started_at = time.monotonic()
         if (self._evaluating or self._filming) and (now := checkpoint()):
-            self._job = now, self._thread.submit(self._play, now.player(), now.state.env_steps)
+            players, step = (now.player(), self._best.rival_of(now)), now.state.env_steps
+            self._job = _Job(
+                now, self._thread.submit(self._play, *players, self._task_of(now), step)
+            )
+
+    def _task_of(self, checkpoint: Checkpoint) -> Task:
+        attributes = plain_data.decoded_by_name(evaluated_attributes(checkpoint))
+        return dataclasses.replace(self._task, cautions=(), changed_attributes=attributes)
+
+    def _await(self, while_waiting: Callable[[], None]) -> None:
+        polls = 0
+        while self._job and not wait([self._job.outcome], _POLL_SECONDS).done:
+            if (polls := polls + 1) == _QUIET_SECONDS // _POLL_SECONDS:
+                log.info("Training is done and saved. Waiting for its evaluation.")
+            while_waiting()
+        self._collect()
 
     def _collect(self) -> None:
-        if not self._job:
-            return
-        (checkpoint, future), self._job = self._job, None
-        self._record(checkpoint, future.result())
+        if job := self._job:
+            self._job = None
+            self._record(job.checkpoint, job.outcome.result(), is_lost=job.is_lost)
 
-    def _record(self, checkpoint: Checkpoint, found: in_environment.Evaluation | None) -> None:
+    @interrupts.deferred()
+    def _record(self, checkpoint: Checkpoint, outcome: _Outcome, *, is_lost: bool = False) -> None:
+        found, of_rival = outcome
         if not found:
             return
-        metrics = {
-            "return": found.return_mean,
-            "return_std": found.return_std,
-            "length": found.length_mean,
-        }
-        if isinstance(found, in_environment.TeamEvaluation):
-            metrics["team_return"] = found.team_return_mean
-        row = {f"evaluation/{name}": value for name, value in metrics.items()}
-        self._folder.append_metrics(checkpoint.state.env_steps, row)
-        self._meter.latest |= row
-        totals = self._meter.totals
-        totals.evaluation_return = found.return_mean
-        if totals.best_return is None or found.return_mean >= totals.best_return:
-            totals.best_return = found.return_mean
-            checkpoints.write(checkpoint, self._folder.best_file)
+        totals, rivals_score = self._meter.totals, of_rival.return_mean if of_rival else None
+        totals.best_return = self._best.offer(checkpoint, found.return_mean, rivals_score)
+        if not is_lost:
+            self._folder.append_metrics(checkpoint.state.env_steps, row := _row(found))
+            self._hide_from_callbacks()
+            self._meter.latest |= row
+            totals.evaluation_return = found.return_mean
 
-    def _play(self, player: Player, step: int) -> in_environment.Evaluation | None:
-        found = self._evaluate(player) if self._evaluating else None
+    def _hide_from_callbacks(self) -> None:
+        latest = self._meter.latest
+        self._meter.latest = {n: x for n, x in latest.items() if not n.startswith("evaluation/")}
+
+    def _play(self, player: Player, rival: Player | None, task: Task, step: int) -> _Outcome:
+        outcome = self._judge(player, rival, task) if self._evaluating else _Outcome(None)
         if self._filming:
-            self._film(player, step)
-        return found
+            self._film(player, task, step)
+        return outcome
 
-    def _evaluate(
-        self, player: Player, *, in_this_process: bool = False
-    ) -> in_environment.Evaluation | None:
+    def _judge(
+        self, player: Player, rival: Player | None, task: Task, *, in_this_process: bool = False
+    ) -> _Outcome:
         """However it fails, training goes on."""
+        try:
+            found = self._evaluate(player, task, in_this_process)
+        except Exception as error:
+            if str(error) != str(self._failure):
+                self._hint("An evaluation failed, and will be tried again", error)
+            self._failures, self._failure = self._failures + 1, error
+            return _Outcome(None)
+        self._failures = 0
+        try:
+            return _Outcome(found, self._evaluate(rival, task, in_this_process) if rival else None)
+        except Exception as error:
+            self._hint("The best policy so far fails at the present task", error)
+            return _Outcome(found)
+
+    def _evaluate(self, player: Player, task: Task, in_this_process: bool) -> Evaluation:
         config = self._config
         play = functools.partial(
             in_environment.evaluate,
             player,
-            dataclasses.replace(self._task, cautions=()),
+            task,
             episodes=config.evaluation.episodes,
             seed=config.seed,
             episode_limit=config.sampling.episode_limit,
             index=EVALUATION_INDEX,
         )
-        try:
-            if in_this_process:
-                found = play()
-            else:
-                timeout = config.evaluation.timeout
-                found = child_process.call(play, timeout=timeout, cancel=self._cancel)
-        except Exception as error:
-            if str(error) != str(self._failure):
-                self._hint("An evaluation failed, and will be tried again", error)
-            self._failures, self._failure = self._failures + 1, error
-            return None
-        self._failures = 0
-        return found
+        return play() if in_this_process else child_process.call(play, **self._limits())
 
-    def _film(self, player: Player, step: int) -> None:
+    def _film(self, player: Player, task: Task, step: int) -> None:
         """What keeps one video from being made, such as a missing library, keeps all."""
-        settings = self._config.evaluation
         try:
             video.film(
                 player,
-                self._task,
-                self._folder.video_file(step),
-                steps=settings.video_steps,
+                task,
+                unused(self._folder.video_file(step)),
+                steps=self._config.evaluation.video_steps,
                 seed=self._config.seed,
-                timeout=settings.timeout,
-                cancel=self._cancel,
                 index=EVALUATION_INDEX,
+                **self._limits(),
             )
         except Exception as error:
             self._filming = False
             self._hint("No videos", error)
 
+    def _limits(self) -> dict[str, Any]:
+        """On `auto`, a slow simulator gets all the time that it needs, and one that hangs not."""
+        timeout = self._config.evaluation.timeout
+        if is_auto := "evaluation.timeout" in self._config.on_auto:
+            timeout = max(timeout, _START_UP_FACTOR * (self._start_up_seconds or 0))
+        return {"timeout": timeout, "since_progress": is_auto, "cancel": self._cancel}
+
     def _hint(self, outcome: str, error: Exception) -> None:
         if not self._cancel.is_set():
             log.warning("%s: %s", outcome, error)
+
+
+def _row(found: Evaluation) -> dict[str, float]:
+    metrics = {
+        "return": found.return_mean,
+        "return_std": found.return_std,
+        "length": found.length_mean,
+    }
+    if found.cut_episodes:
+        metrics["cut_episodes"] = found.cut_episodes
+    if isinstance(found, in_environment.TeamEvaluation):
+        metrics["team_return"] = found.team_return_mean
+    return {f"evaluation/{name}": value for name, value in metrics.items()}

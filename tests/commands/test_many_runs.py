@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+import dist_pg
 from dist_pg.distributed import tuning
 from dist_pg.distributed.connection import connect
 from dist_pg.evaluation import comparison, labels
 from dist_pg.planning import targets
+from dist_pg.storage.run_folder import RunFolder
 from dist_pg.storage.sweep_folder import SweepFolder
 from dist_pg.tracking import store
-from tests.support import SAMPLES, SMALL, flags, learn
+from tests.support import SAMPLES, SMALL, flags, has_trained, learn, newest, spawn, toy, wait_until
 
 
 @given(values=st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=20))
@@ -23,14 +27,15 @@ def test_the_interquartile_mean_is_scipys_trimmed_mean(values):
     assert found == pytest.approx(stats.trim_mean(values, 0.25), abs=1e-6)
 
 
-def test_the_interval_is_scipys_bootstrap():
-    values = np.random.default_rng(0).normal(size=30)
-    expected = stats.bootstrap(
-        [values], lambda x, axis: stats.trim_mean(x, 0.25, axis), method="percentile", rng=0
-    )
-    assert comparison.with_interval(values)[1:] == pytest.approx(
-        expected.confidence_interval, abs=0.04
-    )
+@pytest.mark.parametrize("runs", [2, 3, 4, 5, 8, 30])
+def test_the_interval_covers_the_truth_95_times_in_100(runs):
+    _, low, high = comparison.with_interval(np.random.default_rng(0).normal(size=(4000, runs)))
+    assert np.mean((low < 0) & (high > 0)) == pytest.approx(0.95, abs=0.025)
+
+
+def test_the_interval_of_three_is_students():
+    expected = stats.ttest_1samp([1, 2, 6], 0).confidence_interval()
+    assert comparison.with_interval(np.array([1, 2, 6]))[1:] == pytest.approx(expected)
 
 
 def test_lists_are_crossed_and_distributions_are_drawn_for_each():
@@ -83,11 +88,9 @@ def test_a_sweep_makes_child_runs_resumes_what_failed_and_is_compared(command, m
     best, other = compared["groups"]
     returns = [trial["return_mean"] for trial in resumed["trials"][2:]]
     assert (best["group"], best["runs"], other["runs"]) == ('env_kwargs={"scale": 100}', 2, 2)
-    assert [best[name] for name in ("low", "iqm", "high")] == [
-        min(returns),
-        np.mean(returns),
-        max(returns),
-    ]
+    assert best["low"] <= min(returns) <= best["iqm"] == np.mean(returns)
+    shutil.rmtree("s/trial-3")  # as if it had run on another node
+    assert command("compare", "s", "--json").json["groups"] == compared["groups"]
     by_id = command(
         "compare", *(run.info.run_id for run in children), "--tracking-uri", mlflow_url, "--json"
     )
@@ -143,12 +146,84 @@ def test_the_stored_format_1_sweep_opens(command):
     assert [plan.config_of(index)[0].seed for index in range(len(plan.trials))] == [0, 1]
 
 
-def test_comparing_says_when_some_of_a_sweeps_runs_are_missing(command):
+def test_a_sweep_that_lacks_a_run_is_not_compared(command):
     shutil.copytree(SAMPLES / "sweep-format-1", "s")
     learn("Bandit", steps=64, out="s/trial-0")
-    assert "only 1 of the sweep's 2 runs" in command("compare", "s").err
-    learn("Bandit", steps=64, out="s/trial-1")
-    assert "warning" not in command("compare", "s").err
+    done = command("compare", "s")
+    assert (done.status, "lacks its run trial-1" in done.err) == (2, True)
+    learn("Bandit", steps=64, seed=1, out="s/trial-1")
+    assert group_sizes(command, "s", "s/trial-0") == {"env=tests.toys:Bandit-v0": 2}
+
+
+def group_sizes(command, *runs):
+    groups = command("compare", *runs, "--json").json["groups"]
+    return {row["group"]: row["runs"] for row in groups}
+
+
+def test_only_runs_with_the_same_past_share_a_row(command):
+    def interrupt(run):
+        if Path("stop").exists():
+            raise KeyboardInterrupt
+
+    def run(name, seed, steps=128, **settings):
+        learn("Levelled", out=name, seed=seed, steps=steps, callbacks=[interrupt], **settings)
+
+    run("plain", 0)
+    run("short", 1, steps=64)
+    dist_pg.resume("short", steps=128, callbacks=[interrupt])
+    Path("stop").touch()
+    for seed, name in enumerate(["resumed", "changed", "unfinished"], 2):
+        with pytest.raises(KeyboardInterrupt):
+            run(name, seed, lr=0.5 if name == "changed" else "auto")
+    Path("stop").unlink()
+    dist_pg.resume("resumed", callbacks=[interrupt], run={"keep_checkpoints": 1})
+    dist_pg.resume("changed", callbacks=[interrupt], lr="auto")
+    found = group_sizes(command, "plain", "short", "resumed", "changed", "unfinished")
+    assert found.pop("env=tests.toys:Levelled-v0") == 2
+    assert list(found.values()) == [1, 1, 1]
+    for word in ("steps_until_64=64", "lr_until_64=0.5", "unfinished_at=64"):
+        assert any(word in label for label in found)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        lambda value: lambda run: run.set_env(level=value),
+        lambda value: lambda run: run.set(lr=value / 100),
+        lambda value: lambda run: run.updates == value and run.stop(),
+    ],
+)
+def test_closures_share_a_row_only_if_they_hold_the_same(command, setting):
+    runs = [
+        learn("Levelled", steps=192, seed=seed, callbacks=[setting(value)]).run_dir
+        for seed, value in enumerate([1, 1, 2])
+    ]
+    assert sorted(group_sizes(command, *runs).values()) == [1, 2]
+
+
+def test_a_second_comparison_keeps_the_first(command):
+    run = learn("Bandit", steps=64).run_dir
+    plots = [command("compare", run, "--json").json["plot"] for _ in range(2)]
+    assert [Path(plot).name for plot in plots] == ["comparison.png", "comparison-2.png"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "SIGHUP", "stop"])
+def test_however_a_sweep_is_stopped_its_trials_save(command, how):
+    options = "--seeds=1", "--steps=1G", "--out=s", "--tracking-uri=none", "--json"
+    sweep = spawn("sweep", toy("Bandit"), *options, *flags(SMALL))
+    try:
+        trained = wait_until(lambda: has_trained("s/trial-0"))[-1]["step"]
+        if how == "stop":
+            assert command("stop", "s", "--json").json["status"] == "KILLED"
+        else:
+            os.killpg(sweep.pid, getattr(signal, how))
+        printed = json.loads(sweep.communicate(timeout=100)[0])
+    finally:
+        sweep.kill()
+    assert (sweep.returncode, printed["status"]) == (1, "KILLED")
+    assert RunFolder(Path("s/trial-0")).read_manifest().status == "KILLED"
+    assert newest("s/trial-0").state.env_steps == has_trained("s/trial-0")[-1]["step"] >= trained
 
 
 def test_another_seed_draws_other_points():

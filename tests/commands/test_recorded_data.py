@@ -86,7 +86,9 @@ def test_another_policys_return_is_estimated_within_its_interval(command):
 def test_collapsed_weights_are_called_meaningless(command, cartpole):
     done = command("ope", learn("CartPole-v1", steps=64).run_dir, cartpole, "--json")
     assert done.json["collapsed"]
-    assert "mean nothing" in done.err
+    assert "no estimates" in done.err
+    for name in ("ordinary", "per_decision", "self_normalized", "doubly_robust"):
+        assert done.json[name] == {"value": None, "low": None, "high": None}
 
 
 @pytest.mark.parametrize("memory", [0, 4])

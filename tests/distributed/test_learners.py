@@ -48,10 +48,18 @@ def test_a_lost_learner_comes_back_from_its_last_checkpoint(monkeypatch, capfd):
     monkeypatch.setattr(LearnerGroup, "update", kill_once)
     monkeypatch.setattr(LearnerGroup, "state", lambda g: None if g.version in (4, 5) else state(g))
     monkeypatch.setattr(placement, "learner_gpus", lambda config: 0)  # an actor, though on the CPU
-    result = learn("Noise", workers=1, steps=64 * 8, run={"checkpoint_every": 0})
+    counting = [lambda run: run.log({"calls": len(seen)})]
+    result = learn(
+        "Noise", workers=1, steps=64 * 8, callbacks=counting, run={"checkpoint_every": 0}
+    )
     assert (result.status, result.updates, result.worker_restarts) == ("FINISHED", 8, 0)
-    assert [row["step"] // 64 for row in metrics(result.run_dir)] == [1, 2, 3, 4, 5, 6, 7, 8]
-    assert min(row["lag/mean"] for row in metrics(result.run_dir)) >= 0
+    rows = [row for row in metrics(result.run_dir) if "calls" not in row]
+    assert [(row["step"] // 64, row["learner/updates"]) for row in rows] == [
+        (n, n) for n in range(1, 9)
+    ]
+    assert min(row["lag/mean"] for row in rows) >= 0
+    calls = [row["calls"] for row in metrics(result.run_dir) if "calls" in row]
+    assert calls == [1, 2, 3, 7, 8, 9, 10, 11]  # The fourth to the sixth update were lost.
     assert "going back to step 192" in capfd.readouterr().err
 
 

@@ -1,8 +1,10 @@
-"""A run stays one run, with each point once: after a move, a deletion in MLflow, or a crash."""
+"""A run stays one run, with the curves of its policy: after a move, a deletion in MLflow, or a crash."""
 
+import math
 import os
 import shutil
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -18,6 +20,12 @@ from tests.support import SAMPLES, SMALL, flags, learn, metrics, train, wait_unt
 
 def steps_in_mlflow(uri, run_id):
     return sorted(each.step for each in store.connect(uri).get_metric_history(run_id, "lag/mean"))
+
+
+def latest_points(uri, run_id, name):
+    history = store.connect(uri).get_metric_history(run_id, name)
+    latest = {each.step: each.value for each in sorted(history, key=lambda each: each.timestamp)}
+    return {step: value for step, value in latest.items() if not math.isnan(value)}
 
 
 @pytest.mark.parametrize("how", [shutil.move, shutil.copytree])
@@ -50,22 +58,32 @@ def test_what_was_deleted_in_mlflow_syncs_again(mlflow_url, what):
 
 
 @pytest.mark.parametrize("folder_is_lost", [False, True])
-def test_steps_that_a_crash_has_undone_are_not_logged_twice(
-    mlflow_url, monkeypatch, folder_is_lost
+def test_the_curves_show_nothing_of_training_that_a_crash_has_undone(
+    mlflow_url, monkeypatch, folder_is_lost, command
 ):
     def save_early_only(checkpoint, folder, save=checkpoints.save):
         if checkpoint.state.env_steps <= 128:
             save(checkpoint, folder)
 
+    settings = {"tracking_uri": mlflow_url, "run": {"checkpoint_every": 0}}
     with monkeypatch.context() as crashing:
         crashing.setattr(checkpoints, "save", save_early_only)
-        first = learn("Counting", steps=320, tracking_uri=mlflow_url, run={"checkpoint_every": 0})
+        crashing.setattr(time, "time", lambda now=time.time: now() + 3600)  # a clock that is ahead
+        lost = [lambda run: run.log({"try": 1, "first only": 1})]
+        first = learn("Counting", steps=384, callbacks=lost, **settings)
     if folder_is_lost:
         shutil.rmtree(first.run_dir)
-    resumed = dist_pg.resume(first.run_id, steps=448, tracking_uri=mlflow_url)
-    assert steps_in_mlflow(mlflow_url, first.run_id) == list(range(64, 449, 64))
-    on_disk = [row["step"] for row in metrics(resumed.run_dir)]
-    assert on_disk == sorted(set(on_disk))
+    again = {"callbacks": [lambda run: run.log({"try": 2})], "env_kwargs": {"length": 2}}
+    resumed = dist_pg.resume(first.run_id, steps=256, tracking_uri=mlflow_url, **again)
+
+    wanted = {64: 1, 128: 1, 192: 2, 256: 2}
+    assert latest_points(mlflow_url, first.run_id, "try") == wanted
+    assert latest_points(mlflow_url, first.run_id, "first only") == {64: 1, 128: 1}
+    on_disk = [(row["step"], row["try"]) for row in metrics(resumed.run_dir) if "try" in row]
+    assert on_disk == list(wanted.items())[2 * folder_is_lost :]
+    for run in first.run_id, resumed.run_dir:
+        [row] = command("compare", run, "--tracking-uri", mlflow_url, "--json").json["groups"]
+        assert row["iqm"] == 2
 
 
 @pytest.mark.parametrize("fault", ["slow", "refuse"])

@@ -1,6 +1,7 @@
 """A run known only to MLflow: fetching it, and keeping two attempts from writing to it."""
 
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -79,12 +80,13 @@ def test_a_live_run_is_not_resumed_and_a_killed_one_is_stale(command, monkeypatc
         assert command("status", "--json").json == {"runs": []}
         assert command("status", "a", "--json").json["status"] == "RUNNING"
         client.set_tag(run_id, mlflow_run.RUN_DIR_TAG, "on another machine")
+        monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3600)  # another clock
         assert "still training" in command("resume", run_id).err
     finally:
         run.kill()
         run.communicate()
     assert command("status", "a", "--json").json["status"] == "STALE"
-    monkeypatch.setattr(mlflow_run, "STALE_SECONDS", 0)
+    monkeypatch.setattr(mlflow_run, "STALE_SECONDS", 1)
     assert command("status", run_id, "--json").json["status"] == "STALE"
     assert command("resume", run_id, "--steps", 64, "--json").json["status"] == "FINISHED"
 

@@ -167,3 +167,47 @@ def test_a_store_that_lacks_the_run_or_has_deleted_its_experiment_gets_it_anew(m
     RunFolder(Path("a")).write_link(Link(key="ab", run_id="0" * 32, sent_bytes=99))
     run_id = command("resume", "a", "--tracking-uri", mlflow_url, "--json").json["run_id"]
     assert history(mlflow_url, run_id, "lag/mean") == on_disk(first.run_dir, "lag/mean")
+
+
+def test_a_users_tags_keep_their_names_and_ours_make_way(mlflow_url):
+    tags = {"device": "robot 7", "attempt": "second try", "failure": "none", "version.torch": "x"}
+    first = learn("Counting", steps=64, tracking_uri=mlflow_url, run={"tags": tags})
+    dist_pg.resume(first, steps=128)
+    found = store.connect(mlflow_url).get_run(first.run_id).data.tags
+    assert {name: found[name] for name in tags} == tags
+    assert (found["dist_pg.device"], found["dist_pg.attempt"]) == ("cpu", "1")
+    with pytest.raises(dist_pg.InputError, match="needs another name"):
+        learn("Counting", run={"tags": {"dist_pg.key": "mine"}})
+
+
+def test_what_mlflow_refuses_is_named_and_holds_up_nothing_else(mlflow_url, monkeypatch, capfd):
+    from mlflow import MlflowClient
+    from mlflow.entities import Metric, Param, RunTag
+
+    log_batch = MlflowClient.log_batch
+
+    def with_names_that_it_refuses(client, run_id, metrics=(), params=(), tags=()):
+        def key(item):
+            return "../" if item.key in ("bad", "gamma") else item.key
+
+        return log_batch(
+            client,
+            run_id,
+            [Metric(key(each), each.value, each.timestamp, each.step) for each in metrics],
+            [Param(key(each), each.value) for each in params],
+            [RunTag(key(each), each.value) for each in tags],
+        )
+
+    monkeypatch.setattr(MlflowClient, "log_batch", with_names_that_it_refuses)
+    own = {"callbacks": [lambda run: run.log({"bad": 1, "good": 1})], "tracking_uri": mlflow_url}
+    result = learn("Counting", steps=128, run={"tags": {"bad": "1", "good": "1"}}, **own)
+    run, shown = store.connect(mlflow_url).get_run(result.run_id), capfd.readouterr().err
+    assert (run.info.status, run.data.tags["good"], run.data.params["seed"]) == (
+        "FINISHED",
+        "1",
+        "0",
+    )
+    assert history(mlflow_url, result.run_id, "good") == [(64, 1), (128, 1)]
+    for what in ("the metric 'bad'", "the tag 'bad'", "the setting gamma"):
+        assert shown.count(f"MLflow refuses {what}") == 1
+    assert "waits on disk" not in shown

@@ -2,7 +2,9 @@ import json
 import math
 import sys
 import threading
+from collections import Counter, OrderedDict, defaultdict
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -85,8 +87,7 @@ def test_attributes_state_and_settings_survive_a_resume():
     first = learn(
         "Levelled", steps=128, callbacks=[raise_level], **{"learner.schedule": "constant"}
     )
-    # A few episodes were under way when the level rose.
-    assert series(first.run_dir, "episode/return") == [0, pytest.approx(6, abs=0.4)]
+    assert series(first.run_dir, "episode/return") == [0, 6]
     assert series(first.run_dir, "learner/lr") == [1e-3, 0.5]
     states = []
     dist_pg.resume(first, steps=192, callbacks=[lambda run: states.append(run.state)])
@@ -94,7 +95,7 @@ def test_attributes_state_and_settings_survive_a_resume():
     assert series(first.run_dir, "episode/return")[2:] == [6]
     assert series(first.run_dir, "learner/lr")[-1] == 0.5
     assert newest(first.run_dir).config.learner.entropy_bonus == 0.1
-    assert dist_pg.evaluate(first).return_mean == 0  # Only training's environments are changed.
+    assert dist_pg.evaluate(first).return_mean == 6
 
 
 def test_set_env_reaches_through_wrappers_and_gives_each_environment_its_own_copy(monkeypatch):
@@ -108,13 +109,28 @@ def test_set_env_reaches_through_wrappers_and_gives_each_environment_its_own_cop
     assert len(set(map(id, goals[64:]))) == 4
 
 
-def test_a_stored_callback_goes_on_and_one_with_no_import_path_is_named(capfd):
+def test_a_stored_callback_goes_on_and_one_with_no_import_path_is_asked_for():
     lock = threading.Lock()  # which cannot be pickled
     first = train("Counting", steps=128, callbacks=[count_calls, lambda run: lock])
     assert first.evaluation_return == 3
+    assert dist_pg.resume(first).updates == 2  # With nothing to train, nothing is missed.
+    with pytest.raises(dist_pg.InputError, match=r"<lambda> exists only .* callbacks=\[\]"):
+        dist_pg.resume(first, steps=256)
+    dist_pg.resume(first, steps=192, callbacks=[count_calls], evaluation={"episodes": 0})
     dist_pg.resume(first, steps=256)
     assert series(first.run_dir, "calls") == [1, 2, 3, 4]
-    assert "The callback <lambda> has no import path" in capfd.readouterr().err
+
+
+def test_a_scripts_callback_is_found_again(monkeypatch):
+    script = ModuleType("__main__")
+    exec("def note(run): run.log({'noted': run.updates})", vars(script))
+    monkeypatch.setitem(sys.modules, "__main__", script)
+    first = learn("Counting", steps=64, callbacks=[script.note])
+    dist_pg.resume(first, steps=128)
+    assert series(first.run_dir, "noted") == [1, 2]
+    del script.note
+    with pytest.raises(dist_pg.InputError, match="note exists only"):
+        dist_pg.resume(first, steps=192)
 
 
 def test_the_policy_is_todays_and_a_copy():
@@ -156,6 +172,10 @@ def test_a_callback_can_lengthen_the_run():
         ("Levelled", lambda run: run.log({"../a": 1}), "no name for a metric"),
         ("Levelled", lambda run: run.log({"step": 1}), "logs 'step' itself"),
         ("Levelled", lambda run: run.log({"evaluation/return": 1}), "itself"),
+        ("Levelled", lambda run: run.log({"episode/success": 1}), "itself"),
+        ("Levelled", lambda run: run.log({"a": 10**400}), "should be one number"),
+        ("Levelled", lambda run: run.state.update(a=10**5000), "cannot hold run.state"),
+        ("Levelled", lambda run: run.set_env(level=np.ones(1, np.longdouble)), "cannot hold"),
         ("Levelled", lambda run: run.log({"policy/kl": 1}), "itself"),
         ("Levelled", lambda run: run.log({"a": torch.ones(2)}), "should be one number"),
         ("Levelled", lambda run: run.state.update(a={1}), r"run.state\['a'\] is a set"),
@@ -230,6 +250,11 @@ def test_plain_data_reads_back_from_json_as_it_was(value):
     assert repr(plain_data.decode(stored)) == repr(value)
 
 
+@pytest.mark.parametrize("value", [Counter("aab"), OrderedDict(a=1), defaultdict(list, a=[1])])
+def test_the_standard_librarys_dicts_keep_their_kind(value):
+    assert repr(plain_data.decode(plain_data.stored(value, "value"))) == repr(value)
+
+
 def test_an_array_keeps_its_shape_and_type_and_a_circle_is_refused():
     array = np.arange(6, dtype=np.int16).reshape(3, 1, 2)
     np.testing.assert_array_equal(
@@ -244,19 +269,19 @@ def test_an_array_keeps_its_shape_and_type_and_a_circle_is_refused():
 def test_stop_at_return_waits_for_more_than_the_first_short_episodes():
     settings = {"sampling.envs_per_worker": 16, "sampling.fresh_steps": 16, "stop_at_return": -1e9}
     counts = series(learn("Ragged", **settings).run_dir, "episode/count")
-    assert 0 < counts[-2] < 16 <= counts[-1]
+    assert 0 < counts[-2] < 32 <= counts[-1]
 
 
 def test_a_run_that_ended_early_goes_on_only_when_asked(capfd):
     first = learn("Counting", steps=256, callbacks=[lambda run: run.stop()])
     assert dist_pg.resume(first).updates == 1
     assert "ended early" in capfd.readouterr().err
-    assert dist_pg.resume(first, steps=256).updates == 4
+    assert dist_pg.resume(first, steps=256, callbacks=[]).updates == 4
 
 
 def test_a_new_argument_on_resume_wins_over_an_attribute_of_its_name():
     first = learn("Levelled", steps=128, callbacks=[lambda run: run.set_env(level=100)])
-    assert dist_pg.resume(first, steps=256, env_kwargs={"level": 2}).return_mean == 4
+    assert dist_pg.resume(first, steps=192, callbacks=[], env_kwargs={"level": 2}).return_mean == 4
 
 
 def test_a_value_that_the_environment_refuses_is_not_stored(monkeypatch):
@@ -266,7 +291,7 @@ def test_a_value_that_the_environment_refuses_is_not_stored(monkeypatch):
     monkeypatch.setattr(toys.Levelled, "goal", property(id, refuse), raising=False)
     with pytest.raises(AssertionError):
         learn("Levelled", out="run", callbacks=[lambda run: run.set_env(goal=3)])
-    assert dist_pg.resume("run", steps=128).updates == 2
+    assert dist_pg.resume("run", steps=128, callbacks=[]).updates == 2
 
 
 def test_seeds_form_one_group_though_a_callback_took_their_settings_apart(command):

@@ -4,6 +4,7 @@ import ctypes
 import os
 import shutil
 import signal
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ import pytest
 import dist_pg
 from dist_pg.errors import is_from_user_code
 from dist_pg.process import interrupts, user_code
-from dist_pg.storage import run_folder
+from dist_pg.storage import checkpoints, live_folder, plain_data
 from dist_pg.storage.run_folder import RunFolder
 from dist_pg.tracking import store
 from dist_pg.trainer import watch
@@ -189,7 +190,7 @@ def test_status_needs_no_leave_to_write(monkeypatch):
     folder = RunFolder(Path(learn("Counting", steps=64).run_dir))
     monkeypatch.setattr(os, "access", lambda path, mode: False)  # Root could write anyway.
     with folder.owned():
-        monkeypatch.delattr(run_folder, "FileLock")
+        monkeypatch.delattr(live_folder, "FileLock")
         assert folder.is_owned
     assert not folder.is_owned
 
@@ -248,3 +249,49 @@ def test_two_scales_at_once_both_return():
     finally:
         process.terminate()
         process.communicate()
+
+
+def leave(run):
+    sys.exit(0)
+
+
+def test_sys_exit_in_a_callback_is_a_failure_with_its_place(command):
+    settings = flags(SMALL | {"callbacks": f"{__name__}:leave"})
+    done = command("train", AWKWARD, *settings, "--out=run", "--tracking-uri=none", "--json")
+    assert (done.status, done.json["status"]) == (1, "FAILED")
+    assert "leave called sys.exit(0)" in done.err
+    assert newest("run").state.env_steps == 64
+
+
+def test_a_state_too_large_for_a_header_is_saved():
+    first = learn(
+        "Counting", steps=64, callbacks=[lambda run: run.state.update(a="x" * 101 * 10**6)]
+    )
+    assert len(plain_data.decode(newest(first.run_dir).callback_data.state)["a"]) == 101 * 10**6
+
+
+def test_one_entry_that_cannot_be_saved_costs_no_other():
+    def spoil(run):
+        run.state.update(good=run.updates, bad=1 if run.updates == 1 else object())
+
+    with pytest.raises(dist_pg.InputError, match="bad"):
+        learn("Counting", steps=192, out="run", callbacks=[spoil])
+    assert plain_data.decode(newest("run").callback_data.state) == {"good": 3, "bad": 1}
+
+
+def test_a_folder_whose_run_died_as_it_started_is_taken_again(monkeypatch):
+    def no_room(*arguments):
+        raise OSError("no room")
+
+    with monkeypatch.context() as full, pytest.raises(OSError, match="no room"):
+        full.setattr(checkpoints, "save", no_room)
+        learn("Counting", out="run")
+    with pytest.raises(dist_pg.InputError, match="Train again"):
+        dist_pg.resume("run")
+    Path("run/notes.txt").touch()
+    with pytest.raises(dist_pg.InputError, match="already exists; choose"):
+        learn("Counting", out="run")
+    Path("run/notes.txt").unlink()
+    assert learn("Counting", steps=64, out="run").status == "FINISHED"
+    with pytest.raises(dist_pg.InputError, match="go on with"):
+        learn("Counting", out="run")

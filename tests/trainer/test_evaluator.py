@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from pathlib import Path
 
 import imageio_ffmpeg
@@ -58,6 +59,29 @@ def test_an_evaluation_that_takes_too_long_costs_one_hint(capfd):
     settings = {"evaluation.episodes": 10**6, "evaluation.timeout": 0.3, "evaluation.every": 0}
     assert train("Counting", steps=640, **settings).status == "FINISHED"
     assert capfd.readouterr().err.count("evaluation.timeout") == 1
+
+
+@pytest.mark.slow
+def test_a_child_gets_time_for_as_long_as_it_makes_progress():
+    def steps(count, seconds):
+        for _ in range(count):
+            child_process.note_progress()
+            time.sleep(seconds)
+        return count
+
+    assert child_process.call(lambda: steps(40, 0.1), timeout=3, since_progress=True) == 40
+    with pytest.raises(child_process.TookTooLong, match="stood still"):
+        child_process.call(lambda: steps(1, 600), timeout=1, since_progress=True)
+
+
+@pytest.mark.parametrize(("timeout", "follows"), [("auto", True), (60, False)])
+def test_only_a_timeout_that_was_given_limits_a_whole_evaluation(monkeypatch, timeout, follows):
+    asked = []
+    monkeypatch.setattr(
+        child_process, "call", lambda work, **limits: asked.append(limits) or work()
+    )
+    learn("Counting", steps=64, **{"evaluation.episodes": 1, "evaluation.timeout": timeout})
+    assert [limits["since_progress"] for limits in asked] == [follows]
 
 
 @pytest.fixture

@@ -111,7 +111,7 @@ def test_a_stopped_run_resumes_with_its_schedule_and_its_adam_state():
     dist_pg.resume("run", steps=600)  # which restores the learner, and saves it again
     torch.testing.assert_close(tensors("run"), saved, rtol=0, atol=0)
 
-    result = dist_pg.resume("run", steps=1000)
+    result = dist_pg.resume("run", steps=1000, callbacks=[])
     assert (result.status, result.env_steps, result.updates) == ("FINISHED", 1000, 10)
     rows = metrics("run")
     assert [row["step"] for row in rows] == list(range(100, 1001, 100))
