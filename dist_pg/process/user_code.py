@@ -43,7 +43,7 @@ class DriverFunction(str):
     function: Callable[..., Any]
 
     def __new__(cls, function: Callable[..., Any], path: str | None = None) -> "DriverFunction":
-        name = super().__new__(cls, path or _import_path(function) or _unnamed(function))
+        name = super().__new__(cls, path or _path_in_module(function) or _unnamed(function))
         name.function = function
         return name
 

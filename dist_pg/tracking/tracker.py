@@ -257,6 +257,7 @@ class Tracker:
         client = run.client
         claim = {mlflow_run.ATTEMPT_TAG: str(self._attempt), mlflow_run.OWNER_TAG: self._owner}
         client.log_batch(run.id, tags=[RunTag(*tag) for tag in self._as_own(run, claim).items()])
+        self._note_progress()
         # Params cannot change, so they hold the first attempt's settings and tags the latest.
         first, settings = run.run.data.params, _flat(self._config.model_dump())
         changed = {

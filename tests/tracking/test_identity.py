@@ -1,4 +1,4 @@
-"""A run stays one run, with the curves of its policy: after a move, a deletion in MLflow, or a crash."""
+"""A run stays one run, with its own curves: after a move, a deletion in MLflow, or a crash."""
 
 import math
 import os

@@ -153,7 +153,9 @@ def test_a_high_score_on_an_easier_task_does_not_stay_the_best(evaluating_here):
     assert dist_pg.evaluate(first, 1, best=True).return_mean == 1
 
 
-@pytest.mark.parametrize("fault", ["step", "reset", "crash"])
+@pytest.mark.parametrize(
+    "fault", ["step", *(pytest.param(x, marks=pytest.mark.slow) for x in ("reset", "crash"))]
+)
 def test_a_value_that_the_environment_fails_on_is_undone_by_resume(capfd, fault):
     rising = [lambda run: run.set_env(level=run.updates, fault=fault)]
     first = learn(Fragile, steps=192, callbacks=rising)
