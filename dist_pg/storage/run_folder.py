@@ -66,7 +66,7 @@ class RunFolder(LiveFolder):
     def create(cls, out: Path | None, env: str) -> "RunFolder":
         """Claim `out`, or a new folder under `runs/`. Making `checkpoints/` is the claim."""
         if out is not None and (folder := cls(out)).is_failed_start:
-            folder._clear_failed_start()
+            folder.clear_failed_start()
             return folder
         if out is not None:
             require_unused(out)
@@ -206,7 +206,7 @@ class RunFolder(LiveFolder):
             self._open_metrics()
             yield
 
-    def _clear_failed_start(self) -> None:
+    def clear_failed_start(self) -> None:
         """Under the lock, since another run may be about to do the same."""
         with super().owned():
             if self._holds_only_a_start():

@@ -43,7 +43,13 @@ def test_an_endless_task_has_no_return_and_its_evaluation_ends(command):
     )
     assert trained.json["return_mean"] is None
     done = command("evaluate", "a", "--episodes", 2, "--json")
-    assert done.json == {"episodes": 2, "return_mean": 30, "return_std": 0, "length_mean": 30}
+    assert done.json == {
+        "episodes": 2,
+        "return_mean": 30,
+        "return_std": 0,
+        "length_mean": 30,
+        "cut_episodes": 2,
+    }
     assert "sampling.episode_limit" in done.err
 
 

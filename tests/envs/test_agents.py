@@ -75,6 +75,7 @@ def test_set_env_reaches_the_environment_behind_pettingzoos_wrappers():
         callbacks=[lambda run: run.set_env(bonus=1.0)],
     )
     assert metrics(result.run_dir)[-1]["episode/team_return"] == 21 + 10
+    assert dist_pg.evaluate(result, 1).team_return_mean == 21 + 10
 
 
 @settings(max_examples=25)

@@ -141,8 +141,8 @@ def test_it_learns_and_follows_set_env_and_goes_through_the_commands(command):
     result = learn(Puck, steps=10_000, lr=3e-3, callbacks=[set_goal], **settings)
     rows = metrics(result.run_dir)
     assert rows[-1]["info/goal"] == 1
-    assert dist_pg.evaluate(result, env_kwargs={"goal": 1.0}).return_mean > -16  # -20 at rest
-    assert dist_pg.resume(result, steps=10_100).status == "FINISHED"
+    assert dist_pg.evaluate(result).return_mean > -16  # -20 at rest
+    assert dist_pg.resume(result, steps=10_100, callbacks=[]).status == "FINISHED"
     assert command("export", result.run_dir, "--json").json["inputs"] == ["observation.seen"]
 
 

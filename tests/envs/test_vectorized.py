@@ -97,8 +97,8 @@ def test_check_set_env_evaluate_resume_and_export(name, command):
     result = learn(name, steps=64 * 6, callbacks=[lambda run: run.set_env(pay=2.0)])
     last = metrics(result.run_dir)[-1]
     assert last["episode/return"] == 2 * last["episode/length"]
-    assert dist_pg.evaluate(result, episodes=3).return_mean == 3
-    assert dist_pg.resume(result, steps=64 * 8).return_mean > 1.99 * 3
+    assert dist_pg.evaluate(result, episodes=3).return_mean == 2 * 3
+    assert dist_pg.resume(result, steps=64 * 8, callbacks=[]).return_mean > 1.99 * 3
     assert command("export", result.run_dir).status == 0
 
 

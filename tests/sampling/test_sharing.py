@@ -13,6 +13,7 @@ from dist_pg.planning import targets
 from dist_pg.progress import advice
 from dist_pg.progress.life_table import LifeTable
 from dist_pg.sampling.sampler import Sampler
+from tests import toys
 from tests.support import assignment, by_time, learn, metrics, parts
 
 SHARED = {"sampling.envs_per_worker": None}
@@ -123,12 +124,12 @@ def test_the_life_table_gives_the_expected_return_and_length(limit):
     assert table.return_and_length() == pytest.approx((length, length), rel=0.05)
 
 
-def test_with_many_environments_the_return_is_the_recent_policys():
+def test_with_many_environments_the_return_is_the_recent_policys(monkeypatch):
     """The pay rises from 0 to 1 a step, for the last fifth of an episode's length."""
 
     def raise_pay(run):
         if run.updates == 10:
-            run.set_env(level=1)
+            monkeypatch.setattr(toys.Levelled, "act", lambda env, action: (1.0, False))
 
     settings = {"sampling.envs": 512, "sampling.fresh_steps": 5120, "learner.minibatch": 5120}
     settings |= {"env_kwargs.max_episode_steps": 100, "callbacks": [raise_pay]}
