@@ -29,6 +29,19 @@ _RESERVED = (
 log = logging.getLogger(__name__)
 
 
+class _Metrics(dict[str, float]):
+    """One that is away since the task changed reads as a NaN, which meets no threshold."""
+
+    def __init__(self, latest: dict[str, float], earlier_names: set[str]) -> None:
+        super().__init__(latest)
+        self._earlier_names = earlier_names
+
+    def __missing__(self, name: str) -> float:
+        if name not in self._earlier_names:
+            raise KeyError(name)
+        return math.nan
+
+
 class Run:
     """A run in progress, as its callbacks see it."""
 
@@ -42,7 +55,8 @@ class Run:
         self._settings_before = dict(saved.settings_before)
         self._unwritten_metrics: dict[str, float] = {}
         self._own_metrics: dict[str, float] = {}
-        self._is_stopped = saved.has_stopped
+        self._is_stopped, totals = saved.has_stopped, live.meter.totals
+        self._earlier_names = {"episode/return", "episode/length"} if totals.returns else set()
 
     @property
     def env_steps(self) -> int:
@@ -57,7 +71,9 @@ class Run:
     def metrics(self) -> dict[str, float]:
         """The latest value of each metric, under its name in MLflow."""
         own = {name: value for name, value in self._own_metrics.items() if math.isfinite(value)}
-        return own | self._live.meter.current()
+        latest = own | self._live.meter.current()
+        self._earlier_names.update(latest)
+        return _Metrics(latest, self._earlier_names)
 
     def log(self, metrics: Mapping[str, SupportsFloat]) -> None:
         """Add metrics of your own at this step. A NaN or an infinity leaves a gap."""
@@ -132,6 +148,7 @@ class Callbacks:
         finally:
             if live.env_revision != revision:
                 before_a_change()
+                self._run._earlier_names.update(live.meter.current())
                 live.meter.note_change(live.env_revision)
             metrics, self._run._unwritten_metrics = self._run._unwritten_metrics, {}
             folder.append_metrics(self._run.env_steps, metrics)

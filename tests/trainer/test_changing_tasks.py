@@ -1,5 +1,7 @@
 """After `set_env` or a resume, nothing that measures the run mixes the two tasks."""
 
+import itertools
+import math
 import os
 from pathlib import Path
 
@@ -7,8 +9,9 @@ import pytest
 
 import dist_pg
 from dist_pg.process import child_process
-from dist_pg.storage import checkpoints
+from dist_pg.storage import checkpoints, datasets
 from dist_pg.storage.run_folder import RunFolder
+from dist_pg.tracking import store
 from tests.support import learn, metrics, newest, train
 from tests.toys import Toy
 
@@ -70,6 +73,7 @@ def test_no_episode_from_before_a_change_counts(envs):
 
     def harder(run):
         seen.append([run.metrics.get(f"episode/{name}") for name in ("return", "success")])
+        assert run.updates != 6 or math.isnan(run.metrics["episode/return"])
         if run.updates == 5:
             run.set_env(pay=0.25)
 
@@ -110,6 +114,32 @@ def test_every_use_of_a_run_plays_the_task_that_it_ended_on(command, evaluating_
     assert (collected["steps"], collected["cut_episodes"]) == (20, 0)
     clone = command("imitate", "data", "--epochs=1", "--tracking-uri=none", "--json").json
     assert dist_pg.evaluate(clone["run_dir"], 1).length_mean == 20
+
+
+@pytest.mark.slow
+def test_a_video_shows_the_changed_task_and_no_file_is_overwritten(command, mlflow_url):
+    brief = [lambda run: run.set_env(_max_episode_steps=4)]
+    result = learn("CartPole-v1", steps=64, callbacks=brief, tracking_uri=mlflow_url)
+    videos = [command("record", result.run_dir, "--json").json for _ in range(2)]
+    assert [video["frames"] for video in videos] == [2, 2]  # at half of its 50 frames a second
+    assert len({video["path"] for video in videos}) == 2
+    assert len(store.connect(mlflow_url).list_artifacts(result.run_id, "videos")) == 2
+    exports = [command("export", result.run_dir, "--json").json["path"] for _ in range(2)]
+    assert [Path(path).name for path in exports] == ["policy.onnx", "policy-2.onnx"]
+
+
+def test_ctrl_c_keeps_the_episodes_collected_so_far(command, monkeypatch):
+    run, act, steps = learn(Choosy, steps=64).run_dir, Choosy.act, itertools.count()
+
+    def until_interrupted(env, action):
+        if next(steps) == 50:
+            raise KeyboardInterrupt
+        return act(env, action)
+
+    monkeypatch.setattr(Choosy, "act", until_interrupted)
+    done = command("collect", run, "--out=data", "--json")
+    assert done.status == 1
+    assert 0 < done.json["episodes"] == len(datasets.read("data").episodes) <= 50
 
 
 def test_episodes_that_are_cut_are_counted(command):
