@@ -96,8 +96,8 @@ def policies_in(encoded: Any) -> Iterator[dict[str, Any]]:
 
 
 def _kind_of_dict(value: dict[Any, Any]) -> dict[str, str]:
-    if isinstance(value, defaultdict) and value.default_factory in _DEFAULTS.values():
-        return {"default": value.default_factory.__name__}
+    if isinstance(value, defaultdict):
+        return {"default": name for name in _DEFAULTS if _DEFAULTS[name] is value.default_factory}
     return {"kind": type(value).__name__} if type(value) in (Counter, OrderedDict) else {}
 
 
