@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from dist_pg.envs.task import Mode
 from dist_pg.envs.trials import random_actions
 from dist_pg.envs.vector_simulator import Simulator, reported_finals
 from dist_pg.errors import InputError
@@ -42,8 +43,7 @@ class _Shown(Exception):
         self.mode = mode
 
 
-def found_by_trial(simulator: Simulator, spaces: Spaces) -> AutoresetMode | None:
-    """None if no episode ends in the trial. Raises if some do, and that does not tell."""
+def found_by_trial(simulator: Simulator, spaces: Spaces) -> Mode:
     deadline, rounds = time.monotonic() + _SECONDS, list[_Lanes]()
     episodes, possible = 0, set[AutoresetMode]()
     while episodes < _MOST_EPISODES and time.monotonic() < deadline:
@@ -53,7 +53,7 @@ def found_by_trial(simulator: Simulator, spaces: Spaces) -> AutoresetMode | None
             return shown.mode
         lanes = _Lanes(*map(np.concatenate, zip(*rounds, strict=True)))
         if not (episodes := len(lanes.length)):
-            return None
+            return "no end seen"
         possible = _not_ruled_out(lanes)
         if len(possible) < 2 and episodes >= _LEAST_EPISODES:
             break
@@ -64,7 +64,7 @@ def found_by_trial(simulator: Simulator, spaces: Spaces) -> AutoresetMode | None
     has_stayed_ended = lanes.next_step[:, 1].all() or np.isinf(lanes.gap).all()
     if not possible and has_stayed_ended and _resets_by_mask(simulator, spaces):
         return AutoresetMode.DISABLED
-    raise unknown()
+    return "unclear"
 
 
 def unknown() -> InputError:
@@ -103,7 +103,8 @@ def _play(simulator: Simulator, spaces: Spaces, number: int, deadline: float) ->
         last_step[first_end == clock] = step[first_end == clock]
         next_step[first_end == clock - 1] = step[first_end == clock - 1]
         is_overdue = clock > 5 * first_end.max() + 10 or time.monotonic() > deadline
-        if is_overdue or np.isfinite(second_end).all():
+        is_endless = clock == _LONGEST_EPISODE and np.isinf(first_end).all()
+        if is_overdue or is_endless or np.isfinite(second_end).all():
             break
     kept = first_end < clock
     # A second episode that the trial has cut short says nothing about its length.

@@ -37,9 +37,20 @@ def source_of(env: gymnasium.Env, setting: str) -> Source:
     # Taxi's mask only says which actions would change anything. All of them are legal.
     if any(type(layer).__module__.startswith("gymnasium.envs.") for layer in next(chains(env))):
         return None
-    with suppress(Exception, SystemExit):  # Whatever plays it next explains the fault.
-        if in_info(env.reset(seed=0)[1]) is not None:
-            return "info"
+    if _has_one_in_info(env):
+        return "info"
+    for chain in chains(env):
+        own = [
+            x for x in chain[:-1] if not type(x).__module__.startswith(("gymnasium.", "dist_pg."))
+        ]
+        is_alike = (
+            isinstance(chain[-1], gymnasium.Env) and chain[-1].action_space == env.action_space
+        )
+        if own and is_alike and _has_one_in_info(chain[-1]):
+            raise InputError(
+                f"{type(own[0]).__name__} hides the info's {MASK_KEY}, so forbidden actions would "
+                "be sent. Have it pass that on. To play without, set action_mask: none."
+            )
     return "unseen"
 
 
@@ -108,6 +119,12 @@ class Masked(gymnasium.Wrapper):
         elif not is_last:
             raise missing(self._source)
         return {"observation": observation, MASK_KEY: self._mask}
+
+
+def _has_one_in_info(env: gymnasium.Env) -> bool:
+    with suppress(Exception, SystemExit):  # Whatever plays it next explains the fault.
+        return in_info(env.reset(seed=0)[1]) is not None
+    return False
 
 
 def _is_in(space: Any) -> bool:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import gymnasium
 import mujoco
@@ -25,6 +25,7 @@ from dist_pg.process import secret_values, user_code
 from dist_pg.spaces import Outline, Spaces
 
 LIMIT_KEY = "max_episode_steps"
+Mode = AutoresetMode | Literal["no end seen", "unclear"]
 
 log = logging.getLogger(__name__)
 _said: set[str] = set()
@@ -51,7 +52,7 @@ class Recipe:
     mask_source: masks.Source = None
     bypassed: tuple[str, ...] = ()  # the normalizing wrappers that pass raw values on
     imposed_limit: int | None = None  # a `max_episode_steps` that the simulator does not take
-    autoreset_mode: AutoresetMode | None = None  # of a vector environment, if it is known
+    autoreset_mode: Mode = "no end seen"  # of a vector environment
     agents: int = 1  # the lanes that one environment fills at its start
 
     def seeded(self, seed: int) -> Self:

@@ -229,6 +229,16 @@ def test_a_wrapper_that_hides_a_mask_is_refused_unless_masks_are_off(env, wrappe
     assert learn(env, wrappers=wrappers, action_mask="none", steps=64).return_mean > 0
 
 
+class Tight(gymnasium.Wrapper):
+    def reset(self, **arguments):
+        return self.env.reset(**arguments)[0], {}
+
+
+def test_so_is_one_that_drops_the_mask_from_the_info():
+    with pytest.raises(dist_pg.InputError, match="Tight hides the info's action_mask"):
+        learn("Masked", env_kwargs={"custom": "info"}, wrappers=[Tight])
+
+
 class MaskedLate(Toy):
     def step(self, action):
         return *super().step(action)[:4], {"action_mask": np.int8([1, 0])}

@@ -93,4 +93,5 @@ def test_one_that_fits_no_mode_is_refused():
             return answer
 
     with pytest.raises(dist_pg.InputError, match="autoreset_mode"):
-        found(Odd, mode="SameStep")
+        learn(Odd, env_kwargs={"mode": "SameStep"})
+    assert found(Odd, mode="SameStep") == "unclear"  # A stored run can still be evaluated.

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import gymnasium
@@ -62,19 +62,21 @@ class VectorKind(Kind):
                 "the same episodes. Give the function a parameter seed, for envpool.make."
             )
 
+    def require_trainable(self, task: Task) -> None:
+        if task.autoreset_mode == "unclear":
+            raise autoreset.unknown()
+
     def how_to_limit(self, recipe: Recipe) -> str:
         return super().how_to_limit(recipe) if recipe.takes(LIMIT_KEY) else _OWN_LIMIT
 
     def after_trial(self, recipe: Recipe, env: Any, spaces: Spaces) -> Recipe:
         if env.declared_mode:
             return dataclasses.replace(recipe, autoreset_mode=env.declared_mode)
-        count = 1 if "index" in recipe.supplied else _TRIAL_ENVS  # The next indices may be in use.
         with caller_state.preserved(), from_a_simulator():
             caller_state.seed_global_generators(0)
-            with closing(recipe.build(COMMAND_INDEX, num_envs=count)) as vector:
-                mode = autoreset.found_by_trial(
-                    Simulator(vector, count, recipe.mask_source), spaces
-                )
+            with closing(_built_for_trial(recipe)) as vector:
+                simulator = Simulator(vector, vector.num_envs, recipe.mask_source)
+                mode = autoreset.found_by_trial(simulator, spaces)
         return dataclasses.replace(recipe, autoreset_mode=mode)
 
     def one(self, recipe: Recipe, index: int, **more: Any) -> gymnasium.Env:
@@ -149,9 +151,10 @@ class VectorEnvs:
 
     def _settle_mode(self, info: dict[Any, Any]) -> None:
         """At an end. The trial may have seen none."""
-        if self._mode is None and reported_finals(info) is None:
-            raise autoreset.unknown()
-        self._mode = self._mode or AutoresetMode.SAME_STEP
+        if not isinstance(self._mode, AutoresetMode):
+            if reported_finals(info) is None:
+                raise autoreset.unknown()
+            self._mode = AutoresetMode.SAME_STEP
 
     def _add_infos(
         self, info: dict[Any, Any], counted: np.ndarray | None, ended: np.ndarray
@@ -208,7 +211,8 @@ class OneOfVector(gymnasium.Env):
         self.env = recipe.build(index, num_envs=1, **more)
         self._simulator = Simulator(self.env, 1, recipe.mask_source)
         self.declared_mode = self._simulator.declared_mode
-        self._mode = recipe.autoreset_mode or self.declared_mode
+        mode = self.declared_mode or recipe.autoreset_mode
+        self._shows_finals = mode in (AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED)
         self.metadata = self.env.metadata
         self.observation_space = self._simulator.observation_space
         self.action_space = self.env.single_action_space
@@ -223,7 +227,7 @@ class OneOfVector(gymnasium.Env):
         observation, reward, terminated, truncated, info = simulator.step(
             stack(self.action_space, [action])
         )
-        if (terminated[0] or truncated[0]) and self._mode in (AutoresetMode.SAME_STEP, None):
+        if (terminated[0] or truncated[0]) and not self._shows_finals:
             observation = simulator.finals_in(info, np.array([0]))
         if observation is not None:
             self._last = self._only(observation)
@@ -247,6 +251,14 @@ class OneOfVector(gymnasium.Env):
 
     def _only(self, stacked: Any) -> Any:
         return copy.deepcopy(unstack(self.observation_space, stacked)[0])
+
+
+def _built_for_trial(recipe: Recipe) -> VectorEnv:
+    """With only one environment where the next indices may be in use, or it allows no more."""
+    if "index" not in recipe.supplied:
+        with suppress(Exception):
+            return recipe.build(COMMAND_INDEX, num_envs=_TRIAL_ENVS)
+    return recipe.build(COMMAND_INDEX, num_envs=1)
 
 
 def _contradicted(sign: str) -> InputError:
