@@ -62,7 +62,8 @@ class AgentEnvs:
 
     def step(self, action: Any, active: np.ndarray | None = None) -> Step:
         self._clock += 1
-        self._complete: list[_Action] = []
+        self._rewards: dict[int, float] = {}  # by lane, of the actions that this step completes
+        self._ended: list[_Action] = []
         moving = [team for team in self._teams if active is None or _has_any(team, active)]
         for team in moving:
             team.env.step({agent: action[team.seats[agent]] for agent in team.env.present})
@@ -73,11 +74,11 @@ class AgentEnvs:
         count = len(self._observation)
         reward, finals = np.zeros(count), {}
         terminated, truncated, counted = np.zeros((3, count), bool)
-        for each in self._complete:
-            counted[each.lane], reward[each.lane] = True, each.reward
-            if each.ending:
-                terminated[each.lane], truncated[each.lane] = each.ending
-                finals[each.lane] = each.after
+        lanes = list(self._rewards)
+        counted[lanes], reward[lanes] = True, list(self._rewards.values())
+        for each in self._ended:
+            terminated[each.lane], truncated[each.lane] = each.ending or (True, False)
+            finals[each.lane] = each.after
         observation, held = self._observation.copy(), self._is_held.copy()
         return Step(observation, reward, terminated, truncated, finals, counted, held)
 
@@ -93,14 +94,19 @@ class AgentEnvs:
     def _follow(self, team: _Team) -> None:
         happened, present = team.env.round, team.env.present
         for agent in happened.acted:
+            if info := happened.infos.get(agent):
+                self.infos.add(info)
+        if happened.is_ordinary and not (team.open or team.owed):  # Most are, and this is quicker.
+            for agent, lane in team.seats.items():
+                self._rewards[lane] = happened.rewards.get(agent, 0.0)
+            return
+        for agent in happened.acted:
             if agent in team.open:  # That was the last action of its episode before.
                 self._close(team, agent)
             lane = team.seats.pop(agent)
             team.open[agent] = _Action(
                 lane, team.owed.pop(agent, 0.0), self._observation[lane].copy()
             )
-            if info := happened.infos.get(agent):
-                self.infos.add(info)
         acted = set(happened.acted)
         self._pay(team, acted)
         for agent in [*(x for x in happened.acted if x not in present), *happened.endings]:
@@ -116,7 +122,7 @@ class AgentEnvs:
                 self._absent_matter |= agent not in acted
                 if taken := team.open.pop(agent, None):
                     team.seats[agent], self._is_held[taken.lane] = taken.lane, False
-                    self._complete.append(taken)
+                    self._rewards[taken.lane] = taken.reward
         for agent in [agent for agent in team.seats if agent not in present]:
             heapq.heappush(self._free, team.seats.pop(agent))
         self._hold_or_close(team, happened.acted)
@@ -125,6 +131,8 @@ class AgentEnvs:
 
     def _pay(self, team: _Team, acted: set[Agent]) -> None:
         for agent, reward in team.env.round.rewards.items():
+            if not reward:
+                continue
             if taken := team.open.get(agent):
                 taken.reward += reward
                 self._absent_matter |= agent not in acted
@@ -144,8 +152,8 @@ class AgentEnvs:
 
     def _close(self, team: _Team, agent: Agent) -> None:
         taken = team.open.pop(agent)
-        taken.ending, self._is_held[taken.lane] = taken.ending or (True, False), False
-        self._complete.append(taken)
+        self._rewards[taken.lane], self._is_held[taken.lane] = taken.reward, False
+        self._ended.append(taken)
         team.closed.add(agent)
         heapq.heappush(self._free, taken.lane)
 

@@ -20,10 +20,11 @@ STATE_KEY = "state"
 _MASK_METHODS = masks.METHOD, MASK_KEY
 
 Agent = Any
+ByAgent = dict[Agent, Any]
 Ending = tuple[bool, bool]  # terminated, truncated
 
 
-class Present(dict[Agent, Any]):
+class Present(ByAgent):
     """The observations of the agents that are listed, and so need an action."""
 
     beginning: set[Agent]  # those whose own episodes begin here
@@ -35,8 +36,9 @@ class Round(NamedTuple):
     acted: list[Agent]  # not those that are dead, and only still listed
     rewards: dict[Agent, float]  # of anyone, present or not
     endings: dict[Agent, Ending]
-    observations: dict[Agent, Any]
-    infos: dict[Agent, Any]
+    observations: ByAgent
+    infos: ByAgent
+    is_ordinary: bool  # All who were present acted and go on, and no one else came or was paid.
 
 
 class AllAgents(gymnasium.Env):
@@ -80,26 +82,23 @@ class AllAgents(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observations, paid, terminations, truncations, infos = self.env.step(dict(action))
-        flags = {agent: (True, bool(truncations.get(agent))) for agent in _set_in(terminations)}
-        flags = dict.fromkeys(_set_in(truncations), (False, True)) | flags
-        acted = self._follow_lives(flags, observations)
-        endings = {agent: flags[agent] for agent in flags if agent in self._living}
         self._age += 1
-        is_over = self._ended.issuperset(self.env.agents)
-        if is_over or self._age == self._limit:
-            # One that has left without a word will not be back.
-            endings = dict.fromkeys(sorted(self._living, key=str), (is_over, not is_over)) | endings
-            is_over = True
-        self._living -= endings.keys()
-
-        rewards = {agent: one_number(paid[agent], "reward") for agent in paid}
-        rewards = {agent: x for agent, x in rewards.items() if x and agent in self._possible}
-        for agent in (*acted, *rewards):
-            self.returns.setdefault(agent, 0.0)
+        rewards = {
+            agent: reward if isinstance(reward, float) else one_number(reward, "reward")
+            for agent, reward in paid.items()
+            if agent in self._possible
+        }
+        acted, endings, is_over = list(self.present), dict[Agent, Ending](), False
+        has_flags = any(terminations.values()) or any(truncations.values())
+        is_ordinary = not (has_flags or self.present.beginning or self._age == self._limit)
+        is_ordinary = is_ordinary and acted == self.env.agents and acted == list(rewards)
+        if not is_ordinary:
+            acted, endings, is_over = self._follow(terminations, truncations, observations)
+            rewards = {agent: x for agent, x in rewards.items() if x or agent in self.returns}
         for agent, reward in rewards.items():
-            self.returns[agent] += reward
+            self.returns[agent] = self.returns.get(agent, 0.0) + reward
         observations = self._completed(observations, infos or {})
-        self.round = Round(acted, rewards, endings, observations, infos or {})
+        self.round = Round(acted, rewards, endings, observations, infos or {}, is_ordinary)
         self.present = Present() if is_over else self._of_listed(observations)
         return self.present, float(sum(rewards.values())), is_over, False, {}
 
@@ -118,9 +117,25 @@ class AllAgents(gymnasium.Env):
     def close(self) -> None:
         self.env.close()
 
-    def _follow_lives(
-        self, flags: dict[Agent, Ending], observations: dict[Agent, Any]
-    ) -> list[Agent]:
+    def _follow(
+        self, terminations: ByAgent, truncations: ByAgent, observations: ByAgent
+    ) -> tuple[list[Agent], dict[Agent, Ending], bool]:
+        """Those who acted, those whose own episodes ended, and whether the whole one did."""
+        flags = {agent: (True, bool(truncations.get(agent))) for agent in _set_in(terminations)}
+        flags = dict.fromkeys(_set_in(truncations), (False, True)) | flags
+        acted = self._follow_lives(flags, observations)
+        for agent in acted:
+            self.returns.setdefault(agent, 0.0)
+        endings = {agent: flags[agent] for agent in flags if agent in self._living}
+        is_over = self._ended.issuperset(self.env.agents)
+        if is_over or self._age == self._limit:
+            # One that has left without a word will not be back.
+            endings = dict.fromkeys(sorted(self._living, key=str), (is_over, not is_over)) | endings
+            is_over = True
+        self._living -= endings.keys()
+        return acted, endings, is_over
+
+    def _follow_lives(self, flags: dict[Agent, Ending], observations: ByAgent) -> list[Agent]:
         """Returns those whose actions counted. One that stayed listed after its end has either
         begun anew or is dead, and only the step after that tells."""
         stayed = self._ended.intersection(self.present)
@@ -151,9 +166,7 @@ class AllAgents(gymnasium.Env):
             ) from None
         return getattr(self.env, "state_space", None) or Box(-np.inf, np.inf, np.shape(state))
 
-    def _completed(
-        self, observations: dict[Agent, Any], infos: dict[Agent, Any]
-    ) -> dict[Agent, Any]:
+    def _completed(self, observations: ByAgent, infos: ByAgent) -> ByAgent:
         """With the state and the masks, where the run asks for those."""
         if not self._added:
             return observations
@@ -168,7 +181,7 @@ class AllAgents(gymnasium.Env):
             completed[agent] = parts
         return completed
 
-    def _read_masks(self, infos: dict[Agent, Any]) -> None:
+    def _read_masks(self, infos: ByAgent) -> None:
         """One that has ended needs none, and then keeps the one before."""
         due = [agent for agent in self.env.agents if agent not in self._ended]
         if self._mask_source == "info":
@@ -185,7 +198,7 @@ class AllAgents(gymnasium.Env):
         found = (getattr(x, name, None) for x in layers(self.env) for name in _MASK_METHODS)
         return next(filter(callable, found), None)
 
-    def _of_listed(self, observations: dict[Agent, Any]) -> Present:
+    def _of_listed(self, observations: ByAgent) -> Present:
         present = Present()
         for agent in self.env.agents:
             if agent in observations and agent in self._possible:
@@ -201,7 +214,7 @@ class AllAgents(gymnasium.Env):
         return present
 
 
-def _set_in(flags: dict[Agent, Any]) -> Iterable[Agent]:
+def _set_in(flags: ByAgent) -> Iterable[Agent]:
     return (agent for agent, flag in flags.items() if flag)
 
 

@@ -73,8 +73,10 @@ def find(
     with caller_state.preserved(), env:
         recipe = dataclasses.replace(recipe, mask_source=masks.source_of(env, action_mask))
     within = list(chains(env, builds_remote=True))
+    normalizers = running_statistics.known_in(within)
     if raw_values:
-        recipe = dataclasses.replace(recipe, bypassed=tuple(running_statistics.to_bypass(within)))
+        running_statistics.require_raw_values_do(within)
+        recipe = dataclasses.replace(recipe, bypassed=normalizers)
     if recipe.mask_source in ("info", "method"):
         with recipe.make() as env:
             pass
@@ -87,13 +89,16 @@ def find(
         widest = wide_ranges.widest_real_range(recipe.make, spaces, kind.has_many_agents)
         guesses = dataclasses.replace(guesses, widest_action_range=widest)
         spaces = dataclasses.replace(spaces, guesses=guesses)
-    task = _as_task(name, kind.after_trial(recipe, env, spaces), env, spaces)
+    said = tuple(cautions.about(spec, spaces, () if raw_values else normalizers))
+    task = _as_task(name, kind.after_trial(recipe, env, spaces), env, spaces, said)
     if raw_values and (suspects := running_statistics.suspected(within)):
         trials.require_no_own_statistics(task, list(suspects))
     return task
 
 
-def _as_task(name: str, recipe: Recipe, env: gymnasium.Env, spaces: Spaces) -> Task:
+def _as_task(
+    name: str, recipe: Recipe, env: gymnasium.Env, spaces: Spaces, said: tuple[str, ...]
+) -> Task:
     kind = KINDS[recipe.kind]
     traits = kind.traits(env)
     limits = [traits.time_limit, recipe.imposed_limit, *time_limits(env)]
@@ -107,7 +112,7 @@ def _as_task(name: str, recipe: Recipe, env: gymnasium.Env, spaces: Spaces) -> T
         how_to_limit=kind.how_to_limit(recipe),
         has_many_agents=kind.has_many_agents,
         attributes=frozenset(traits.attributes),
-        cautions=tuple(cautions.about(recipe.spec, spaces)),
+        cautions=said,
     )
 
 

@@ -100,19 +100,20 @@ def _bypass_in_processes(vector: AsyncVectorEnv, signal: _Signal) -> None:
         vector.set_attr(signal.statistics, [_Neutral(each) for each in vector.get_attr("epsilon")])
 
 
-def to_bypass(found: Iterable[list[Any]]) -> list[str]:
-    """The known normalizers in these chains, by name. Raises where raw values would not do."""
-    names = []
+def known_in(found: Iterable[list[Any]]) -> tuple[str, ...]:
+    """The names of the normalizers that `bypass` would set."""
+    layers = (layer for chain in found for layer in chain)
+    return tuple(dict.fromkeys(type(layer).__name__ for layer in layers if _is_known(layer)))
+
+
+def require_raw_values_do(found: Iterable[list[Any]]) -> None:
     for chain in found:
-        for layer in filter(_keeps_moments, chain):
-            if not any(_normalizes(layer, signal) for signal in _SIGNALS):
+        for depth, layer in enumerate(chain):
+            if _keeps_moments(layer) and not _is_known(layer):
                 raise refusal(type(layer).__name__)
-        for signal in _SIGNALS:
-            for depth, layer in enumerate(chain):
+            for signal in _SIGNALS:
                 if _normalizes(layer, signal):
                     _require_passable(layer, chain[:depth], signal)
-                    names.append(type(layer).__name__)
-    return list(dict.fromkeys(names))
 
 
 def suspected(found: Iterable[list[Any]]) -> dict[str, list[Any]]:
@@ -122,8 +123,7 @@ def suspected(found: Iterable[list[Any]]) -> dict[str, list[Any]]:
     """
     kept: dict[str, list[Any]] = {}
     for layer in (layer for chain in found for layer in chain):
-        is_known = any(_normalizes(layer, signal) for signal in _SIGNALS)
-        if not (is_known or type(layer).__module__.startswith(("gymnasium.", "dist_pg."))):
+        if not (_is_known(layer) or type(layer).__module__.startswith(("gymnasium.", "dist_pg."))):
             for name, value in vars(layer).items():
                 if _STATISTIC.search(str(name).lower()):
                     kept.setdefault(type(layer).__name__, []).extend(_numbers_in(value))
@@ -135,6 +135,10 @@ def refusal(name: str) -> InputError:
         f"{name} normalizes by running statistics, which a saved policy would not have. "
         "Remove that: dist_pg normalizes observations and returns itself."
     )
+
+
+def _is_known(layer: Any) -> bool:
+    return any(_normalizes(layer, signal) for signal in _SIGNALS)
 
 
 def _normalizes(layer: Any, signal: _Signal) -> bool:

@@ -135,6 +135,7 @@ def test_a_stored_runs_environment_is_built_as_it_was(version, index):
     spaces.require_same(task.spaces, ours="the run", theirs="today's")
     assert abs(task.seeded(1).make(3).reset(seed=0)[0][0]) < 10  # and not 100
     assert built_with[-1] == (index, 5)
+    assert "trained behind NormalizeObservation" in " ".join(task.cautions)
 
 
 def test_nothing_is_said_where_nothing_is_dropped():
