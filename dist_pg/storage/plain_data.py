@@ -96,8 +96,9 @@ def policies_in(encoded: Any) -> Iterator[dict[str, Any]]:
 
 
 def _kind_of_dict(value: dict[Any, Any]) -> dict[str, str]:
-    if isinstance(value, defaultdict):
-        return {"default": name for name in _DEFAULTS if _DEFAULTS[name] is value.default_factory}
+    for name, factory in _DEFAULTS.items():
+        if isinstance(value, defaultdict) and value.default_factory is factory:
+            return {"default": name}
     return {"kind": type(value).__name__} if type(value) in (Counter, OrderedDict) else {}
 
 
