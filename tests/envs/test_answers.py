@@ -207,12 +207,13 @@ def test_of_stacked_masks_the_newest_is_obeyed(capfd):
     assert "warning" not in capfd.readouterr().err
 
 
-def test_a_mask_that_forbids_everything_gets_one_warning(command, capfd):
+def test_a_mask_that_forbids_everything_stops_the_run(command):
     settings, message = {"env_kwargs": {"allowed": 0}}, "forbids every value"
-    learn(Forbidding, steps=256, **settings)
-    assert capfd.readouterr().err.count(message) == 1
+    with pytest.raises(dist_pg.InputError, match=message):
+        learn(Forbidding, steps=256, **settings)
     checked = command("check", user_code.name_of(Forbidding), *flags(settings), "--json")
-    assert sum(message in warning for warning in checked.json["warnings"]) == 1
+    assert checked.status != 0
+    assert message in checked.out + checked.err
 
 
 def many_flattened(num_envs):
