@@ -16,7 +16,7 @@ from dist_pg.envs.kind import Backend
 from dist_pg.envs.kinds import KINDS
 from dist_pg.envs.protocol import FIRST_TRAINING_INDEX, CanCutEpisodes, CanResize, Envs, Share, Step
 from dist_pg.envs.task import Task
-from dist_pg.errors import TrainingError
+from dist_pg.errors import InputError, TrainingError
 from dist_pg.experience.batch import MAIN_POLICY, Batch
 from dist_pg.experience.delivery import Delivery
 from dist_pg.experience.snapshot import Snapshot
