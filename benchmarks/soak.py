@@ -5,6 +5,8 @@ import itertools
 import json
 import os
 import random
+import secrets
+import signal
 import socket
 import subprocess
 import sys
@@ -25,17 +27,26 @@ from tables import print_table
 from dist_pg.distributed.embedded import sealing_variables
 from dist_pg.process.variables import environment
 from dist_pg.tracking import store
+from dist_pg.tracking.curves import standing_points
+from dist_pg.tracking.mlflow_run import MlflowRun
 
 GOAL = -250  # A random policy gets about -1,200.
 LOG_EVERY, LAST_STEPS = 2048, 30_000
 PAUSE_SECONDS = 15, 35
-WEIGHTS = {
-    "kill a worker": 4,
+SECRET = secrets.token_hex(16)
+# How often each comes in one round, whose order is random.
+FAULTS = {
+    "kill a worker": 3,
     "kill the learner": 2,
-    "resize": 3,
-    "MLflow outage": 2,
+    "kill the driver": 1,
+    "resize": 2,
+    "MLflow outage": 1,
     "stop and resume": 1,
-    "nan": 2,
+    "SIGTERM and resume": 1,
+    "next_level": 1,
+    "bad_level": 1,
+    "nan": 1,
+    "nan_burst": 1,
     "reward_outlier": 1,
     "observation_outlier": 1,
 }
@@ -123,9 +134,13 @@ class Soak:
         self.megabytes: list[tuple[float, float]] = []  # the run's own, and Ray's
         self.files_before = set((home / "tmp").iterdir())
         self._orders.mkdir()
+        (self._orders / "nan_burst").touch()
+        self._round: list[str] = []
         settings = {
             "env": "Pendulum-v1",
-            "wrappers": [{"faulty:Faulty": {"orders": str(self._orders)}}],
+            "wrappers": [{"faulty:Faulty": {"api_key": "${env:SOAK_KEY}"}}],
+            "callbacks": ["faulty:curriculum"],
+            "cluster.env_vars": {"ORDERS": str(self._orders)},
             "seed": seed,
             "steps": "5M",
             "sampling.fresh_steps": LOG_EVERY // 2,
@@ -139,7 +154,10 @@ class Soak:
         self._await_progress()
 
     def strike(self) -> None:
-        [fault] = self._chooser.choices(list(WEIGHTS), list(WEIGHTS.values()))
+        if not self._round:
+            self._round = list(Counter(FAULTS).elements())
+            self._chooser.shuffle(self._round)
+        fault = self._round.pop()
         number, pause = self._chooser.random(), self._chooser.uniform(*PAUSE_SECONDS)
         match fault:
             case "kill a worker" | "kill the learner":
@@ -154,6 +172,16 @@ class Soak:
             case "stop and resume":
                 self._command("stop", self.run_id)
                 self._command("resume", self.run_id, "--no-wait")
+            case "kill the driver" | "SIGTERM and resume":
+                [*_, driver] = processes("-m dist_pg resume", "-m dist_pg train")
+                driver.send_signal(signal.SIGKILL if "kill" in fault else signal.SIGTERM)
+                self._resume_once_it_has_ended()
+            case "bad_level":
+                (self._orders / fault).touch()
+                self._resume_once_it_has_ended()
+            case "nan_burst":
+                with (self._orders / fault).open("a") as file:
+                    file.write(".")
             case _:
                 (self._orders / fault).touch()
         self.counts[fault] += 1
@@ -168,6 +196,13 @@ class Soak:
         steps = self._command("stop", self.run_id)["env_steps"] + LAST_STEPS
         return self._command("resume", self.run_id, f"--steps={steps}")["status"]
 
+    def best_return(self) -> float:
+        return self._command("evaluate", self.run_id, "--best", as_job=False)["return_mean"]
+
+    def _resume_once_it_has_ended(self) -> None:
+        wait_until(lambda: self._command("status", self.run_id)["status"] != "RUNNING")
+        self._command("resume", self.run_id, "--no-wait")
+
     def _await_progress(self) -> None:
         seen = []
 
@@ -179,9 +214,14 @@ class Soak:
 
         wait_until(has_moved)
 
-    def _command(self, *arguments: object) -> dict:
-        command = [*DIST_PG, *map(str, arguments), f"--address={self._address}", "--json"]
-        variables = os.environ | {"MLFLOW_TRACKING_URI": self._mlflow.url}
+    def _command(self, *arguments: object, as_job: bool = True) -> dict:
+        command = [
+            *DIST_PG,
+            *map(str, arguments),
+            "--json",
+            *[f"--address={self._address}"] * as_job,
+        ]
+        variables = os.environ | {"MLFLOW_TRACKING_URI": self._mlflow.url, "SOAK_KEY": SECRET}
         done = subprocess.run(
             command, cwd=self._home / "job", env=variables, capture_output=True, text=True
         )
@@ -193,8 +233,12 @@ def checks(soak: Soak, status: str, url: str, home: Path) -> list[tuple[str, obj
     """What was found, and whether it is as it must be."""
     client = store.connect(url)
     latest = client.get_run(soak.run_id).data.metrics
-    steps = sorted(each.step for each in client.get_metric_history(soak.run_id, "lag/mean"))
-    gaps = [later - earlier for earlier, later in itertools.pairwise(steps)]
+    points = standing_points(MlflowRun.get(client, soak.run_id), "learner/updates")
+    gaps = [later.step - earlier.step for earlier, later in itertools.pairwise(points)]
+    lost = sum(later.value <= earlier.value for earlier, later in itertools.pairwise(points))
+    best = soak.best_return()
+    files = (each for each in home.rglob("*") if each.is_file())
+    leaks = [each.name for each in files if SECRET.encode() in each.read_bytes()]
     third = len(soak.megabytes) // 3 or 1
     (early, rays_early), (late, rays_late) = (
         map(median, zip(*part, strict=True))
@@ -207,9 +251,11 @@ def checks(soak: Soak, status: str, url: str, home: Path) -> list[tuple[str, obj
     return [
         ("Status", status, status == "FINISHED"),
         ("Return", round(latest["episode/return"]), latest["episode/return"] >= GOAL),
-        ("Doubled points", f"{gaps.count(0)} of {len(steps):,}", 0 not in gaps),
+        ("The best policy's return", round(best), best >= GOAL),
+        ("Points out of order", f"{lost} of {len(points):,}", not lost),
         ("Widest gap, in steps", f"{max(gaps):,}", max(gaps) < 2 * LOG_EVERY),
         ("MB of driver and learner, in the first and last third", memory, late < 1.05 * early),
+        ("Files that hold the secret", leaks or 0, not leaks),
         ("Processes left", left or 0, not left),
         ("Temporary files left", folders or 0, not folders),
     ]
@@ -233,7 +279,7 @@ if __name__ == "__main__":
             found = checks(soak, soak.finish(), mlflow.url, home)
         finally:
             mlflow.kill()
-    rows = [[f"Fault: {fault}", soak.counts[fault]] for fault in WEIGHTS]
+    rows = [[f"Fault: {fault}", soak.counts[fault]] for fault in FAULTS]
     rows += [[what, value] for what, value, _ in found]
     print_table("soak", ["", f"Seed {options.seed}"], rows)
     if failed := [what for what, _, holds in found if not holds]:
