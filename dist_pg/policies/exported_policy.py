@@ -47,7 +47,6 @@ class ExportedPolicy(nn.Module):
         self._absurd = torch.empty(actions.size, dtype=torch.float64)
         for leaf, place in zip(actions.leaves, actions.columns, strict=True):
             self._absurd[place] = _absurd(np.dtype(leaf.space.dtype))
-        self._logit_index = torch.from_numpy(actions.logit_index) if spaces.mask else None
         self.register_buffer(GUARD, torch.ones(1, dtype=torch.bool))
 
     def example(self, batch: int) -> tuple[Tensor, ...]:
@@ -94,9 +93,6 @@ class ExportedPolicy(nn.Module):
         yield encoded.isfinite()
         for _, columns, largest in usable.whole_number_columns(self._spaces):
             yield encoded[:, columns] == encoded[:, columns].clamp(0, largest).round()
-        if (index := self._logit_index) is not None:
-            allowed = nn.functional.pad((encoded[:, self._spaces.mask] > 0).float(), (0, 1))
-            yield allowed.index_select(1, index.flatten()).unflatten(1, index.shape).sum(-1) > 0
 
 
 def _absurd(dtype: np.dtype) -> float:

@@ -116,7 +116,6 @@ def checked_output(
 ) -> tuple[Tensor, Tensor]:
     """The network's output for `[B, features]`, and the memory after them."""
     usable.require_in_space(spaces.of_actor, encoded)
-    usable.require_an_allowed_action(spaces.of_actor, encoded)
     features, memory = actor.step(torch.from_numpy(encoded), memory)
     output = actor.output(features)
     if not np.isfinite(output.numpy()).all():

@@ -16,7 +16,7 @@ from dist_pg.envs.kind import Backend
 from dist_pg.envs.kinds import KINDS
 from dist_pg.envs.protocol import FIRST_TRAINING_INDEX, CanCutEpisodes, CanResize, Envs, Share, Step
 from dist_pg.envs.task import Task
-from dist_pg.errors import InputError, TrainingError
+from dist_pg.errors import TrainingError
 from dist_pg.experience.batch import MAIN_POLICY, Batch
 from dist_pg.experience.delivery import Delivery
 from dist_pg.experience.snapshot import Snapshot
@@ -128,7 +128,6 @@ class Sampler:
         )
         if self._envs.infos.has_seen_a_mask and self._task.mask_source == "unseen":
             raise masks.missing("info")
-        _require_an_allowed_action(batch, self._task.spaces)
         idle = started - (self._idle_since or started)
         self._idle_since = time.perf_counter()
         spoiled_episodes = self._spoilage.count - spoiled_before
@@ -144,7 +143,7 @@ class Sampler:
             episode_revisions=self._ended_revisions,
             first_revision=first.revision,
             spoiled_episodes=spoiled_episodes,
-            notices=self._notices(spoiled_episodes),
+            notices=self._notices(batch, spoiled_episodes),
         )
 
     def set_env(self, attributes: Mapping[str, Any], revision: int = 0) -> None:
@@ -287,7 +286,7 @@ class Sampler:
         if self._spoilage.is_spoiled(lane) and isinstance(self._envs, CanCutEpisodes):
             self._envs.limit_episodes(np.array([lane]), np.array([1]))
 
-    def _notices(self, spoiled_episodes: int) -> dict[str, str]:
+    def _notices(self, batch: Batch[np.ndarray], spoiled_episodes: int) -> dict[str, str]:
         notices = {}
         if spoiled_episodes:
             notices["spoiled"] = (
@@ -299,16 +298,17 @@ class Sampler:
                 f"A worker reports at most {limits}, so it leaves out {', '.join(left_out)} and "
                 "any further names."
             )
+        if _forbids_everything(batch, self._task.spaces):
+            notices["mask"] = (
+                "An action mask forbids every value of a choice, so a forbidden action was sent. "
+                "Allow at least one, or end the episode there."
+            )
         return notices
 
 
-def _require_an_allowed_action(batch: Batch[np.ndarray], spaces: Spaces) -> None:
+def _forbids_everything(batch: Batch[np.ndarray], spaces: Spaces) -> bool:
     if spaces.mask is None:
-        return
+        return False
     masks = spaces.rows.reals(batch.observation)[:, spaces.rows.among_reals(spaces.mask)]
     starts = np.cumsum(spaces.actions.choices) - spaces.actions.choices
-    if not np.logical_or.reduceat(masks > 0, starts, axis=1).all():
-        raise InputError(
-            "An action mask forbids every value of a choice, so a forbidden action was sent. "
-            "Allow at least one, or end the episode there."
-        )
+    return not np.logical_or.reduceat(masks > 0, starts, axis=1).all()

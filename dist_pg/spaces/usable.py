@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import MultiBinary
 
 from dist_pg.errors import InputError
-from dist_pg.spaces import MASK_KEY, Spaces
+from dist_pg.spaces import Spaces
 
 
 def whole_number_columns(spaces: Spaces) -> list[tuple[str, slice, int]]:
@@ -32,13 +32,6 @@ def require_in_space(spaces: Spaces, encoded: np.ndarray) -> None:
         values = encoded[:, columns]
         is_whole = values == values.clip(0, largest).round()
         _require(is_whole, f"{name} holds other values than the whole numbers 0 to {largest}")
-
-
-def require_an_allowed_action(spaces: Spaces, encoded: np.ndarray) -> None:
-    if spaces.mask:
-        starts = np.cumsum(spaces.actions.choices) - spaces.actions.choices
-        has_one = np.logical_or.reduceat(encoded[:, spaces.mask] > 0, starts, axis=1)
-        _require(has_one, f"observation.{MASK_KEY} must allow a value, and forbids all of a choice")
 
 
 def _require(holds: np.ndarray, problem: str) -> None:

@@ -12,9 +12,7 @@ from dist_pg.process.extras import require_extra
 from dist_pg.storage.files import write_atomically
 
 # A runtime's error quotes the name of the node that failed.
-_REFUSAL = (
-    "an input holds a NaN, an infinity, a value not in its space, or a mask that allows nothing"
-)
+_REFUSAL = "an input holds a NaN, an infinity, or a value not in its space"
 
 
 def write(policy: ExportedPolicy, path: Path) -> None:

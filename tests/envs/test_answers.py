@@ -207,13 +207,12 @@ def test_of_stacked_masks_the_newest_is_obeyed(capfd):
     assert "warning" not in capfd.readouterr().err
 
 
-def test_a_mask_that_forbids_everything_stops_the_run(command):
+def test_a_mask_that_forbids_everything_gets_one_warning(command, capfd):
     settings, message = {"env_kwargs": {"allowed": 0}}, "forbids every value"
-    with pytest.raises(dist_pg.InputError, match=message):
-        learn(Forbidding, steps=256, **settings)
+    learn(Forbidding, steps=256, **settings)
+    assert capfd.readouterr().err.count(message) == 1
     checked = command("check", user_code.name_of(Forbidding), *flags(settings), "--json")
-    assert checked.status != 0
-    assert message in checked.out + checked.err
+    assert sum(message in warning for warning in checked.json["warnings"]) == 1
 
 
 def many_flattened(num_envs):

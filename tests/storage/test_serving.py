@@ -41,7 +41,6 @@ BAD = [
     ("gear", 4),
     ("picture", np.eye(16) / 2),
     ("picture", np.eye(16) * 256),
-    ("action_mask", [1, 1, 0, 0, 0]),
     ("action_mask", [1, -1, 1, 1, 1]),
     ("action_mask", [1, np.nan, 1, 1, 1]),
 ]

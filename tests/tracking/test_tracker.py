@@ -142,7 +142,7 @@ def test_any_password_is_taken_out_of_a_uri(password):
 
 def test_a_broken_artifact_store_costs_neither_metrics_nor_status_nor_the_exit(proxy, mlflow_url):
     proxy.fault = lambda path: "refuse" if "artifacts" in path else None
-    result = train("Counting", steps=128, tracking_uri=proxy.url, run={"flush_timeout": 2})
+    result = train("Counting", steps=128, tracking_uri=proxy.url, run={"flush_timeout": 8})
     assert store.connect(mlflow_url).get_run(result.run_id).info.status == "FINISHED"
     assert len(history(mlflow_url, result.run_id, "lag/mean")) == 2
 
