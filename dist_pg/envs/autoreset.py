@@ -57,11 +57,13 @@ def found_by_trial(simulator: Simulator, spaces: Spaces) -> Mode:
         possible = _not_ruled_out(lanes)
         if len(possible) < 2 and episodes >= _LEAST_EPISODES:
             break
+    has_stayed_ended = lanes.next_step[:, 1].all() or np.isinf(lanes.gap).all()
+    if possible and has_stayed_ended and not lanes.first_step[:, 1].any():
+        return "unclear"  # A slow simulator has ended too few episodes to rule those ways out.
     if len(possible) == 1:
         return possible.pop()
     if possible and lanes.next_step[:, 0].any():  # A step that only resets pays nothing.
         return AutoresetMode.SAME_STEP
-    has_stayed_ended = lanes.next_step[:, 1].all() or np.isinf(lanes.gap).all()
     if not possible and has_stayed_ended and _resets_by_mask(simulator, spaces):
         return AutoresetMode.DISABLED
     return "unclear"

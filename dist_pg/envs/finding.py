@@ -92,7 +92,7 @@ def find(
     said = tuple(cautions.about(spec, spaces, () if raw_values else normalizers))
     task = _as_task(name, kind.after_trial(recipe, env, spaces), env, spaces, said)
     if raw_values and (suspects := running_statistics.suspected(within)):
-        trials.require_no_own_statistics(task, list(suspects))
+        trials.require_no_own_statistics(task, suspects)
     return task
 
 

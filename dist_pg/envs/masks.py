@@ -16,6 +16,7 @@ from dist_pg.spaces.actions import Actions
 
 METHOD = "action_masks"
 INFO_KEYS = MASK_KEY, "action_masks", "legal_action_mask"
+_TAXI = "gymnasium.envs.toy_text.taxi"
 
 # Where a mask is that has to be added to the observation. "unseen" is for an environment that
 # could have one, but showed none at its reset.
@@ -35,7 +36,7 @@ def source_of(env: gymnasium.Env, setting: str) -> Source:
     if env.has_wrapper_attr(METHOD):
         return "method"
     # Taxi's mask only says which actions would change anything. All of them are legal.
-    if any(type(layer).__module__.startswith("gymnasium.envs.") for layer in next(chains(env))):
+    if any(type(layer).__module__ == _TAXI for layer in next(chains(env))):
         return None
     if _has_one_in_info(env):
         return "info"
@@ -135,5 +136,6 @@ def _space_of_one(layer: Any) -> Any:
     """What one environment of a vector observes, or one agent."""
     for name in ("single_observation_space", "observation_space"):
         if (space := getattr(layer, name, None)) is not None:
-            return space(layer.possible_agents[0]) if callable(space) else space
+            agents = getattr(layer, "possible_agents", None)
+            return space(agents[0]) if callable(space) and agents else space
     return None

@@ -6,11 +6,12 @@ values on as they are, and the rest are refused.
 
 import copy
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium
-import numpy as np
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv
 
@@ -63,7 +64,7 @@ _MOMENTS = "obs_rms", "ob_rms", "ret_rms", "return_rms", "reward_rms"
 _GYMNASIUMS_SWITCH = "update_running_mean"
 _ACTING_METHODS = "step", "reset", "observation", "observations", "normalize"
 _STATISTIC = re.compile(
-    r"rms|normaliz|scaler|moments|stats|mean|aver|avg|(^|_)(mu|var|std|m2)($|_)"
+    r"(?<![aeo])rms|normaliz|scaler|moments|stats|mean|averag|avg|(^|_)(mu|var|std|m2)($|_)"
 )
 
 
@@ -116,18 +117,41 @@ def require_raw_values_do(found: Iterable[list[Any]]) -> None:
                     _require_passable(layer, chain[:depth], signal)
 
 
-def suspected(found: Iterable[list[Any]]) -> dict[str, list[Any]]:
-    """By class, a copy of the numbers that other layers keep under names like those of statistics.
+def suspected(found: Iterable[list[Any]]) -> dict[str, set[str]]:
+    """By class, the attributes of other layers that have names like those of statistics.
 
     Only a trial tells whether they normalize by them.
     """
-    kept: dict[str, list[Any]] = {}
+    suspects: dict[str, set[str]] = {}
     for layer in (layer for chain in found for layer in chain):
         if not (_is_known(layer) or type(layer).__module__.startswith(("gymnasium.", "dist_pg."))):
-            for name, value in vars(layer).items():
-                if _STATISTIC.search(str(name).lower()):
-                    kept.setdefault(type(layer).__name__, []).extend(_numbers_in(value))
-    return kept
+            for name in filter(lambda name: _STATISTIC.search(name.lower()), vars(layer)):
+                suspects.setdefault(type(layer).__name__, set()).add(name)
+    return suspects
+
+
+@contextmanager
+def forgotten(made: Any, suspect: str, names: set[str]) -> Iterator[None]:
+    """Afterwards, these attributes of that class's layers are as they were before."""
+    restorers: list[Callable[[], Any]] = []
+    for layer in (layer for chain in chains(made) for layer in chain):
+        if type(layer).__name__ == suspect:
+            restorers += (_restorer(layer, name) for name in names & vars(layer).keys())
+        elif isinstance(layer, AsyncVectorEnv):
+            for name in (name for name in names if all(layer.call("has_wrapper_attr", name))):
+                restorers.append(
+                    partial(layer.set_attr, name, layer.call("get_wrapper_attr", name))
+                )
+    yield
+    for restore in restorers:
+        restore()
+
+
+def _restorer(layer: Any, name: str) -> Callable[[], None]:
+    value = vars(layer)[name]
+    with suppress(Exception):  # What cannot be copied, such as a file, holds no statistics.
+        value = copy.deepcopy(value, {id(layer): layer})
+    return partial(setattr, layer, name, value)
 
 
 def refusal(name: str) -> InputError:
@@ -187,12 +211,3 @@ def _is_indifferent(layer: Any, signal: _Signal) -> bool:
 
 def _acts_as(derived: type, base: type, methods: Iterable[str]) -> bool:
     return all(getattr(derived, name, None) is getattr(base, name, None) for name in methods)
-
-
-def _numbers_in(value: Any, depth: int = 2) -> Iterator[Any]:
-    if isinstance(value, int | float | np.number | np.ndarray) or hasattr(value, "detach"):
-        yield value.tolist() if hasattr(value, "tolist") else copy.copy(value)
-    elif depth:
-        parts = value if isinstance(value, dict) else getattr(value, "__dict__", {})
-        for part in value if isinstance(value, list | tuple) else parts.values():
-            yield from _numbers_in(part, depth - 1)

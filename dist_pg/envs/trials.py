@@ -9,7 +9,6 @@ import numpy as np
 
 from dist_pg.envs import answers, running_statistics
 from dist_pg.envs.task import Task
-from dist_pg.envs.wrapping import chains
 from dist_pg.process import caller_state
 from dist_pg.spaces import Spaces
 
@@ -53,22 +52,26 @@ def played(env: gymnasium.Env, task: Task, seed: int | None) -> bytes:
     return np.concatenate(shown).tobytes()
 
 
-def require_no_own_statistics(task: Task, suspects: list[str]) -> None:
-    """A layer has some if its numbers move, and the same seed then gives other values."""
-    culprits = []
-    with suppress(Exception), _built(task) as env:  # Whatever plays it next explains a fault.
-        before, first = running_statistics.suspected(chains(env)), played(env, task, 0)
-        after = running_statistics.suspected(chains(env))
+def require_no_own_statistics(task: Task, suspects: dict[str, set[str]]) -> None:
+    """A layer has some if what it keeps of earlier episodes changes what a seed gives."""
+    for suspect, names in suspects.items():
+        has_some = False
+        with suppress(Exception):  # Whatever plays it next explains a fault.
+            first, second = _played_twice(task, suspect, set())
+            if first == second:
+                return
+            again, after_forgetting = _played_twice(task, suspect, names)
+            has_some = again == first and after_forgetting != second
+        if has_some:
+            raise running_statistics.refusal(suspect)
+
+
+def _played_twice(task: Task, suspect: str, to_forget: set[str]) -> tuple[bytes, bytes]:
+    with _built(task) as env:
+        with running_statistics.forgotten(env, suspect, to_forget):
+            first = played(env, task, 0)
         caller_state.seed_global_generators(0)
-        if played(env, task, 0) != first:
-            # Those in other processes cannot be watched.
-            culprits = [
-                name for name in suspects if name not in after or after[name] != before[name]
-            ]
-    if culprits:
-        with _built(task) as env:
-            if played(env, task, 0) == first:  # So it is not that the seed is ignored.
-                raise running_statistics.refusal(culprits[0])
+        return first, played(env, task, 0)
 
 
 @contextmanager

@@ -148,6 +148,9 @@ class Simulator:
     def _info(self, info: Any) -> Info:
         if isinstance(info, list | tuple):
             return _stacked([self._to_arrays(each) for each in info])
+        if info and isinstance(each := info.get("final_info"), list | np.ndarray):
+            # Before its version 1, Gymnasium gave a dict or None for each environment.
+            info = info | {"final_info": self._info([own or {} for own in each])}
         return (info if self._device is None else self._to_arrays(info)) or {}
 
     def _lane(self, values: Any, name: str, dtype: type) -> np.ndarray:

@@ -3,6 +3,7 @@
 import enum
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 import dist_pg
+from dist_pg.envs import finding
 from dist_pg.process import user_code
 from dist_pg.storage import checkpoints
 from dist_pg.storage.served_policy import ServedPolicy
@@ -237,6 +239,31 @@ class Tight(gymnasium.Wrapper):
 def test_so_is_one_that_drops_the_mask_from_the_info():
     with pytest.raises(dist_pg.InputError, match="Tight hides the info's action_mask"):
         learn("Masked", env_kwargs={"custom": "info"}, wrappers=[Tight])
+
+
+class OnlyLeft(gymnasium.Wrapper):
+    def reset(self, **arguments):
+        return self.env.reset(**arguments)[0], {"action_mask": np.int8([1, 0, 0, 0])}
+
+    def step(self, action):
+        observation, _, *ends, _ = self.env.step(action)
+        return observation, float(action != 0), *ends, {"action_mask": np.int8([1, 0, 0, 0])}
+
+
+def test_a_mask_that_a_wrapper_gives_one_of_gymnasiums_tasks_holds_and_taxis_own_does_not():
+    assert learn("FrozenLake-v1", wrappers=[OnlyLeft], steps=1024).return_mean == 0
+    assert finding.find("Taxi-v4", {}).spaces.mask is None
+
+
+class Adapter(Toy):
+    """Around a simulator whose spaces are methods, as gymnax's are."""
+
+    def __init__(self):
+        self.env = SimpleNamespace(step=None, observation_space=lambda parameters: None)
+
+
+def test_a_simulator_of_any_kind_may_lie_within_an_environment():
+    assert finding.find(user_code.name_of(Adapter), {}).spaces.mask is None
 
 
 class MaskedLate(Toy):

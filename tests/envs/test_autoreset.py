@@ -64,6 +64,12 @@ def test_one_that_never_resets_by_itself_is_reset():
     assert found(Silent, mode="Disabled") == AutoresetMode.DISABLED
 
 
+def test_nor_is_it_taken_for_another_kind_where_there_is_time_for_few_episodes(monkeypatch):
+    monkeypatch.setattr(autoreset, "_MOST_EPISODES", 1)
+    assert found(Silent, mode="Disabled", pays="always") == "unclear"
+    assert found(Silent, mode="SameStep", pays="always") == AutoresetMode.SAME_STEP
+
+
 @pytest.mark.parametrize("name", ["CartPole-v1", "FrozenLake-v1", "Pendulum-v1"])
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
 def test_gymnasiums_own_are_told_without_their_metadata(name, mode):

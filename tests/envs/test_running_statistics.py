@@ -7,6 +7,8 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 from gymnasium.wrappers.utils import RunningMeanStd
 
 import dist_pg
+from dist_pg.envs import finding
+from dist_pg.process.user_code import name_of
 from tests.support import learn, newest
 from tests.toys import Toy
 
@@ -107,3 +109,32 @@ def test_a_mean_that_never_moves_is_part_of_the_task():
     assert newest(result.run_dir).actor_weights()["normalizer.shift"] == pytest.approx(
         100.5, abs=0.3
     )
+
+
+class Shop(Toy):
+    """Its draws go on from one episode to the next, and it keeps books that change nothing."""
+
+    def __init__(self):
+        self.customers, self.stats, self.mean_sale = np.random.default_rng(1), {"sold": 0}, 0.0
+
+    def observe(self):
+        return self.customers.random(1, np.float32)
+
+    def act(self, action):
+        self.stats["sold"] += 1
+        self.mean_sale += (action - self.mean_sale) / self.stats["sold"]
+        return float(action), True
+
+
+def shops_in_processes(num_envs):
+    return gymnasium.vector.AsyncVectorEnv([Shop] * num_envs, context="fork")
+
+
+@pytest.mark.parametrize("env", [Shop, shops_in_processes])
+def test_statistics_that_change_nothing_are_no_normalizer(env):
+    assert finding.find(name_of(env), {}).bypassed == ()
+
+
+def test_beside_those_it_is_the_normalizer_that_is_named():
+    with pytest.raises(dist_pg.InputError, match="Centred normalizes"):
+        learn(Shop, wrappers=[Centred], steps=64)

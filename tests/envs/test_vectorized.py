@@ -115,6 +115,29 @@ def test_wrappers_are_gymnasiums_vector_wrappers():
     assert dist_pg.evaluate(result, episodes=1).return_mean == 1.5
 
 
+class WithFinalInfos(gymnasium.vector.VectorEnv):
+    """Each step ends an episode well, and `final_info` is as Gymnasium's was before version 1."""
+
+    single_observation_space = single_action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, num_envs):
+        self.num_envs, self.metadata = num_envs, {"autoreset_mode": "SameStep"}
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(self.num_envs, int), {"is_success": np.zeros(self.num_envs, bool)}
+
+    def step(self, action):
+        observation, info = self.reset()
+        info["final_info"] = np.array([{"is_success": True, "score": 3}] * self.num_envs)
+        ended = np.ones(self.num_envs, bool)
+        return observation, np.ones(self.num_envs), ended, ~ended, info
+
+
+def test_an_episodes_last_info_may_come_as_a_dict_for_each_environment():
+    row = metrics(learn(WithFinalInfos, steps=64).run_dir)[-1]
+    assert (row["episode/success"], row["info/score"]) == (1, 3)
+
+
 class Holding(Clock):
     def __init__(self, num_envs):
         self.num_envs = num_envs
