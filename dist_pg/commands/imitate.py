@@ -66,6 +66,8 @@ def imitate(
         trust.require(trust.of_environment(named), datasets.locate(name))
     config, task = targets.resolve(env, merge(inherited, given))
     require_users_tags(config.run.tags)
+    if not target:
+        dataset.require_raw(task)
     episodes = dataset.episodes_for(task.spaces, config.env)
     targets.require_learner_functions(config)
     check_own_network(task.spaces, config.policy, is_new_run=True)

@@ -7,11 +7,11 @@ from typing import Any, ClassVar, NamedTuple
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from dist_pg.envs import masks
+from dist_pg.envs import masks, mujoco_envs
 from dist_pg.envs.one_by_one import GymnasiumEnvs
 from dist_pg.envs.protocol import Envs
 from dist_pg.envs.task import LIMIT_KEY, Recipe, Task
-from dist_pg.envs.wrapping import attribute_names
+from dist_pg.envs.wrapping import attribute_names, chains
 from dist_pg.errors import InputError, suggest
 from dist_pg.spaces import Spaces
 
@@ -99,8 +99,14 @@ class Kind(ABC):
         """`setting` is `sampling.backend`. A back end of its own follows `protocol.Envs`."""
         return one_by_one()
 
-    def require_trainable(self, task: Task) -> None:  # noqa: B027
+    def require_trainable(self, task: Task) -> None:
         """Raise `InputError` for a task on which no new run should begin."""
+        actions = task.spaces.actions
+        if (actions.low == actions.high).any():
+            with task.make() as env:
+                pass
+            for chain in chains(env, builds_remote=True):
+                mujoco_envs.require_control_ranges(chain[-1])
 
     def require_settable(self, task: Task, backend: Backend, attribute: str) -> None:
         """A misspelt name would otherwise become a new attribute that nothing reads."""

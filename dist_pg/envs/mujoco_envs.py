@@ -27,9 +27,9 @@ def guard_within(vector: Any) -> None:
         base.envs = [guarded(env) for env in base.envs]
 
 
-def require_control_ranges(env: gymnasium.Env) -> None:
+def require_control_ranges(simulator: Any) -> None:
     """Gymnasium reads a missing range as one from 0 to 0."""
-    model, space = vars(env.unwrapped).get("model"), env.unwrapped.action_space
+    model, space = vars(simulator).get("model"), getattr(simulator, "action_space", None)
     if isinstance(model, mujoco.MjModel) and isinstance(space, Box) and space.shape == (model.nu,):
         stuck = np.flatnonzero((space.low == space.high) & ~model.actuator_ctrlrange.any(1))
         if stuck.size:

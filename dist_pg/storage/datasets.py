@@ -40,6 +40,7 @@ class Dataset:
     env: str | None
     env_settings: dict[str, Any]  # its arguments and wrappers
     foreign_wrappers: list[str]  # named by another tool, and left out of `env_settings`
+    bypassed: list[str]  # the normalizing wrappers that are known to have passed raw values on
 
     def episodes_for(self, spaces: Spaces, whose: str) -> list[Episode]:
         """With actions and log-probabilities in the units of a policy for these spaces."""
@@ -53,6 +54,14 @@ class Dataset:
             )
             for each in self.episodes
         ]
+
+    def require_raw(self, task: Task) -> None:
+        """`task` is the dataset's own environment, in which a normalizer may once have acted."""
+        for name in sorted(set(task.bypassed) - {*self.bypassed, "NormalizeReward"}):
+            raise InputError(
+                f"The dataset {self.name} may hold what {name} gave, without its statistics, and "
+                "a clone would read raw observations. Collect it anew from a run on raw values."
+            )
 
     def require_log_probs(self) -> None:
         if any(episode.log_prob is None for episode in self.episodes):
@@ -81,7 +90,7 @@ def write(path: Path, task: Task, episodes: Iterable[Episode]) -> None:
             "wrappers": task.wrappers,
             "action_mask": task.action_mask,
         }
-        origin = {"env": task.name, **settings}
+        origin = {"env": task.name, **settings, "bypassed": task.bypassed}
         metadata = {
             "dataset_id": dataset_id,
             "minari_version": minari.__version__,
@@ -125,9 +134,8 @@ def read(name: str, folders: Sequence[str] = ()) -> Dataset:
     }
     if spaces.actions.choices and spaces.mask is None:  # It was recorded with none.
         settings["action_mask"] = "none"
-    return Dataset(
-        name, spaces, episodes, origin["env"], settings, origin.get("foreign_wrappers", [])
-    )
+    foreign, bypassed = origin.get("foreign_wrappers", []), origin.get("bypassed", [])
+    return Dataset(name, spaces, episodes, origin["env"], settings, foreign, bypassed)
 
 
 def locate(name: str, folders: Sequence[str] = ()) -> Path:

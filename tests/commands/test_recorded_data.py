@@ -48,6 +48,15 @@ def test_minari_reads_the_dataset_and_its_actions_replay_in_the_environment(comm
     assert command("collect", run, "--seed", 7).status == 2  # never overwritten
 
 
+def test_observations_that_a_wrapper_has_normalized_are_not_cloned_as_raw(command):
+    for name, is_raw in ("raw", True), ("normalized", False):
+        run = learn("CartPole-v1", wrappers=["NormalizeObservation"], raw_values=is_raw, steps=64)
+        assert command("collect", run.run_dir, "--episodes", 1, "--out", name).status == 0
+    assert command("imitate", "raw", "--epochs", 1).status == 0
+    refused = command("imitate", "normalized", "--epochs", 1)
+    assert refused.status == 2 and "what NormalizeObservation gave" in refused.err
+
+
 def test_log_probs_are_densities_of_the_unclipped_action_in_the_environments_units(command):
     run = learn("Mistyped", env_kwargs=SCALED, steps=64, lr=0, policy={"initial_std": 2}).run_dir
     command("collect", run, "--episodes", 1, "--out", "data")

@@ -264,6 +264,17 @@ def test_a_motor_with_no_range_is_refused_unless_the_run_has_begun(monkeypatch):
     assert dist_pg.resume(result, steps=256).status == "FINISHED"
 
 
+def ants(num_envs, mode, **kwargs):
+    return gymnasium.make_vec("Ant-v5", num_envs, mode, **kwargs)
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_so_it_is_within_a_vector_environment(mode):
+    kwargs = edited_ant('ctrllimited="true" ctrlrange="-1.0 1.0" joint="hip_4"', 'joint="hip_4"')
+    with pytest.raises(dist_pg.InputError, match=r"controls \[0\] have no ctrlrange"):
+        learn(ants, env_kwargs=kwargs | {"mode": mode}, steps=64)
+
+
 class Lunar(gymnasium.Wrapper):
     """Changes the model and an option once, and then only passes calls on."""
 

@@ -30,12 +30,6 @@ class GymnasiumKind(Kind):
         kwargs = {"disable_env_checker": True, **recipe.arguments(index), **more}
         return mujoco_envs.guarded(gymnasium.make(recipe.spec, **kwargs))
 
-    def require_trainable(self, task: Task) -> None:
-        actions = task.spaces.actions
-        if (actions.low == actions.high).any():
-            with task.make() as env:
-                mujoco_envs.require_control_ranges(env)
-
     def backend(self, task: Task, setting: str) -> Backend:
         why = (
             "sampling.backend asks for it" if setting == "gymnasium" else matching.difference(task)

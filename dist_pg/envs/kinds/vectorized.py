@@ -63,6 +63,7 @@ class VectorKind(Kind):
             )
 
     def require_trainable(self, task: Task) -> None:
+        super().require_trainable(task)
         if task.autoreset_mode == "unclear":
             raise autoreset.unknown()
 
