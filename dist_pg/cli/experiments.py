@@ -51,6 +51,7 @@ def compare(
         str | None, typer.Option(metavar="FILE", help="By default a new one in runs/.")
     ] = None,
     tracking_uri: options.TrackingUri = None,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Draw learning curves with intervals, and tabulate the interquartile mean over seeds."""
@@ -87,6 +88,7 @@ def ui(
     ] = None,
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="On localhost.")] = 5000,
     tracking_uri: options.TrackingUri = None,
+    trust: options.Trust = False,
 ) -> None:
     """Serve MLflow's UI on the local runs, and print the link to a run's curves."""
     from dist_pg.commands.ui import ui

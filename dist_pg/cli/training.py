@@ -101,7 +101,12 @@ def resume(
 
 
 @options.with_settings()
-def check(target: options.Target, settings: dict[str, Any], as_json: options.Json = False) -> None:
+def check(
+    target: options.Target,
+    settings: dict[str, Any],
+    trust: options.Trust = False,
+    as_json: options.Json = False,
+) -> None:
     """Look for an environment's faults, time it, and suggest a number of workers."""
     from dist_pg.commands.check import check
 

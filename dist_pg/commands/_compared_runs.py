@@ -103,7 +103,7 @@ def _course(checkpoint: Checkpoint, live_step: int | None) -> dict[str, str]:
     for resume in checkpoint.resumes:
         for name, value in resume["before"].items():
             course.setdefault(f"{name}_until_{resume['step']}", json.dumps(value, sort_keys=True))
-    for name, value in data.env_attributes.items():
+    for name, value in data.measured_attributes.items():
         course[f"set_env.{name}"] = json.dumps(_without_weights(value))
     # Callbacks that only look on make no other method.
     if data.fingerprints and (data.env_attributes or data.settings_before):

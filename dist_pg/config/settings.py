@@ -279,12 +279,10 @@ class Config(Group):
 
     def learner_functions(self) -> dict[str, str]:
         """The names of the user's functions that the learner calls, by their setting."""
-        chosen = {
-            "estimator": self.estimator,
-            "learner.schedule": self.learner.schedule,
-            "learner.extra_loss": self.learner.extra_loss,
-        }
-        return {setting: name for setting, name in chosen.items() if name and ":" in name}
+        chosen = {"estimator": self.estimator, "learner.schedule": self.learner.schedule}
+        own = {setting: name for setting, name in chosen.items() if ":" in name}
+        # It has no choices of dist_pg's, so `module.function` names code too.
+        return own | ({"learner.extra_loss": loss} if (loss := self.learner.extra_loss) else {})
 
     def arguments(self) -> dict[str, Any]:
         """What is handed to the user's code as it was given, by its setting."""

@@ -12,12 +12,17 @@ MAX_LENGTH = 60
 _MAX_VALUE_LENGTH = 32
 
 
+def bears_on_learning(setting: str) -> bool:
+    """Unlike the rest of their group, the environment's variables may pick the task."""
+    return setting == "cluster.env_vars" or not Config.settings()[setting].traits & INCIDENTAL
+
+
 def method_of(config: Config) -> dict[str, str]:
     """The settings that bear on learning, as text. Runs with equal methods form a group."""
     return {
         name: value if isinstance(value, str) else json.dumps(value, sort_keys=True)
         for name, value in config.by_name().items()
-        if not Config.settings()[name].traits & INCIDENTAL
+        if bears_on_learning(name)
     }
 
 

@@ -21,6 +21,7 @@ def without_task(target: str, settings: Mapping[str, Any]) -> Config:
     """Checked, but with none of the choices that depend on the environment."""
     config = choose(validate(asking.asked_for(target, settings, quietly=True)), None)
     _refuse_secrets(config.arguments())
+    secret_values.refuse_password_in_packages(config.cluster.pip)
     if folder := _run_folder_of(target):
         deeds = trust.of_training(validate(asking.asked_for(target, {}, quietly=True)))
         trust.require(deeds, folder)
@@ -56,6 +57,8 @@ def again_without_task(stored: Config, settings: Mapping[str, Any]) -> Config:
     config, given = for_resume(stored, settings, None), dotted(nested(settings))
     # A secret that an earlier release has stored must not keep its run from resuming.
     _refuse_secrets({name: given[name] for name in given.keys() & config.arguments().keys()})
+    if "cluster.pip" in given:
+        secret_values.refuse_password_in_packages(config.cluster.pip)
     return config
 
 

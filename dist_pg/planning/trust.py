@@ -65,12 +65,13 @@ def of_network(policy: Mapping[str, Any]) -> list[Deed]:
 
 
 def of_environment(config: Config) -> list[Deed]:
-    deeds = _calling(_BUILD, config.env, config.env_kwargs | config.evaluation.env_kwargs)
+    deeds = _calling(_BUILD, config.env, config.env_kwargs)
+    deeds += _calling(_BUILD, config.env, config.env_kwargs | config.evaluation.env_kwargs)
     for wrapper in config.wrappers:
         for name, options in ({wrapper: None} if isinstance(wrapper, str) else wrapper).items():
             deeds += _calling(_WRAP, name, options)
-    deeds += [Deed(_SET, f"{name}={value}") for name, value in config.cluster.env_vars.items()]
-    return deeds + [Deed(_READ, name) for name in secret_values.named_in(config.env_kwargs)]
+    variables = config.cluster.env_vars
+    return deeds + [Deed(_SET, f"{name}={value}") for name, value in variables.items()]
 
 
 def of_training(config: Config) -> list[Deed]:

@@ -89,6 +89,14 @@ class Meter:
         return self._recent.is_settled
 
     @property
+    def has_moving_task(self) -> bool:
+        return self._recent.is_moving
+
+    @property
+    def has_return(self) -> bool:
+        return self._recent.has_return
+
+    @property
     def dependable_return(self) -> float | None:
         """`episode/return`, if it rests on a full count of episodes, all of the present task."""
         is_full = self._recent.of_present_task.rests_on(RECENT_EPISODES)

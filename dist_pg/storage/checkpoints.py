@@ -49,7 +49,15 @@ class CallbackData:
     has_stopped: bool = False  # before its steps were done; `stop_at_return` counts too
     # Newest first: what `env_attributes` were when the environments last got along with them.
     earlier_attributes: list[dict[str, Any]] = field(default_factory=list)
+    # What they were at the last `episode/return`, while the present ones have none yet.
+    attributes_at_last_return: dict[str, Any] | None = None
     fingerprints: list[str] = field(default_factory=list)  # of those that have no import path
+
+    @property
+    def measured_attributes(self) -> dict[str, Any]:
+        """Those of the task that the last `episode/return` is of."""
+        at_last_return = self.attributes_at_last_return
+        return self.env_attributes if at_last_return is None else at_last_return
 
     def policies(self) -> Iterator[dict[str, Any]]:
         """The settings of each that is stored in any of this."""

@@ -132,7 +132,7 @@ class Callbacks:
     ) -> None:
         self._functions, self._live, self._run = functions, live, Run(live, steering, saved)
         self._saved_state, self._fingerprints = saved.state, saved.fingerprints
-        self._is_first_call = True
+        self._measured_attributes, self._is_first_call = saved.measured_attributes, True
 
     @property
     def has_stopped(self) -> bool:
@@ -141,6 +141,8 @@ class Callbacks:
     def call(self, folder: RunFolder, before_a_change: Callable[[], None]) -> None:
         """`stop_at_return` is the last of them. What they log goes into `folder`."""
         live, revision = self._live, self._live.env_revision
+        if live.meter.has_return:
+            self._measured_attributes = self._run._env_attributes.present
         try:
             for function in self._functions:
                 with in_user_code():
@@ -169,13 +171,14 @@ class Callbacks:
 
     @property
     def saved(self) -> CallbackData:
-        run = self._run
+        run, has_return = self._run, self._live.meter.has_return
         return CallbackData(
             state=self._saved_state,
             env_attributes=run._env_attributes.present,
             settings_before=dict(run._settings_before),
             has_stopped=run._is_stopped,
             earlier_attributes=run._env_attributes.earlier(),
+            attributes_at_last_return=None if has_return else self._measured_attributes,
             fingerprints=self._fingerprints,
         )
 

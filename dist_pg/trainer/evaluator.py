@@ -140,7 +140,9 @@ class Evaluator:
         if not is_lost:
             self._folder.append_metrics(checkpoint.state.env_steps, row := _row(found))
             self._hide_from_callbacks()
-            self._meter.latest |= row
+            is_of_present_task = evaluated_attributes(checkpoint) == self._shown_attributes
+            if is_of_present_task or self._meter.has_moving_task:
+                self._meter.latest |= row
             totals.evaluation_return = found.return_mean
 
     def _hide_from_callbacks(self) -> None:

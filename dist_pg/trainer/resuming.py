@@ -5,14 +5,15 @@ import logging
 from typing import Any
 
 from dist_pg.config import Config
-from dist_pg.config.fields import INCIDENTAL
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError, summary
+from dist_pg.evaluation.labels import bears_on_learning
 from dist_pg.planning.choosing import differences
 from dist_pg.progress.meter import Totals
 from dist_pg.storage.checkpoints import CallbackData, Checkpoint, without_arguments
 from dist_pg.trainer import env_attributes
 from dist_pg.trainer.beginning import Beginning, afresh
+from dist_pg.trainer.best_policy import evaluated_attributes
 from dist_pg.trainer.env_attributes import Attributes
 
 _SHAPING_THE_TASK = {"env_kwargs", "cluster.env_vars"}
@@ -47,10 +48,13 @@ def resumed(
     )
     changed = differences(checkpoint.config, config)
     is_other_task = attributes != saved.env_attributes or bool(_SHAPING_THE_TASK & set(changed))
+    # The latest evaluation may be what has led a callback to change the task.
+    may_be_outdated = will_train and bool(evaluated_attributes(checkpoint))
+    is_other_evaluation = may_be_outdated or "evaluation.env_kwargs" in changed
     return dataclasses.replace(
         beginning,
         callback_data=callback_data,
-        totals=_totals(checkpoint.totals, is_other_task, "evaluation.env_kwargs" in changed),
+        totals=_totals(checkpoint.totals, is_other_task, is_other_evaluation),
         resumes=_resumes(checkpoint, changed),
     )
 
@@ -87,5 +91,5 @@ def _totals(stored: Totals, is_other_task: bool, is_other_evaluation: bool) -> T
 
 def _resumes(checkpoint: Checkpoint, changed: list[str]) -> list[dict[str, Any]]:
     values, step = checkpoint.config.by_name(), checkpoint.state.env_steps
-    before = {name: values[name] for name in changed if name not in Config.named_with(INCIDENTAL)}
+    before = {name: values[name] for name in changed if bears_on_learning(name)}
     return [*checkpoint.resumes, *([{"step": step, "before": before}] if before and step else [])]

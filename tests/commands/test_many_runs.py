@@ -201,6 +201,17 @@ def test_closures_share_a_row_only_if_they_hold_the_same(command, setting):
     assert sorted(group_sizes(command, *runs).values()) == [1, 2]
 
 
+def test_the_environments_variables_are_part_of_the_task(command):
+    runs = [
+        learn("Bandit", steps=64, seed=seed, **{"cluster.env_vars.LEVEL": level})
+        for seed, level in enumerate(["easy", "easy", "hard"])
+    ]
+    assert sorted(group_sizes(command, *(run.run_dir for run in runs)).values()) == [1, 2]
+    dist_pg.resume(runs[0], steps=128, **{"cluster.env_vars.LEVEL": "hard"})
+    [row] = command("compare", runs[0].run_dir, "--json").json["groups"]
+    assert "easy" in row["settings"]["cluster.env_vars_until_64"]
+
+
 def test_a_second_comparison_keeps_the_first(command):
     run = learn("Bandit", steps=64).run_dir
     plots = [command("compare", run, "--json").json["plot"] for _ in range(2)]

@@ -15,6 +15,7 @@ from scipy import stats
 
 import dist_pg
 from dist_pg.storage import datasets
+from dist_pg.storage.run_folder import RunFolder
 from dist_pg.tracking import store
 from tests.support import SAMPLES, learn, metrics
 
@@ -110,6 +111,21 @@ def test_a_clone_plays_well_and_training_starts_from_it(command, cartpole, mlflo
     assert learn("CartPole-v1", init_from=clone["run_dir"], **settings).return_mean > 50
     with pytest.raises(dist_pg.InputError, match=f"set policy.memory to {memory}"):
         learn("CartPole-v1", init_from=clone["run_dir"], policy={"memory": 9})
+
+
+def test_ctrl_c_keeps_the_epochs_so_far(command, cartpole, monkeypatch):
+    append, epochs = RunFolder.append_metrics, []
+
+    def until_interrupted(folder, *row):
+        append(folder, *row)
+        epochs.append(row)
+        if len(epochs) == 15:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(RunFolder, "append_metrics", until_interrupted)
+    done = command("imitate", cartpole, "--set=lr=0.01", "--tracking-uri=none", "--out=clone")
+    assert (done.status, RunFolder(Path("clone")).read_manifest().status) == (1, "KILLED")
+    assert dist_pg.evaluate("clone", 3).return_mean > 80
 
 
 def test_cloning_recovers_a_gaussians_mean_and_std(command):

@@ -2,6 +2,7 @@ import dataclasses
 import json
 import os
 from pathlib import Path
+from urllib.parse import quote_plus
 
 import gymnasium
 import pytest
@@ -12,7 +13,9 @@ from hypothesis import strategies as st
 import dist_pg
 from dist_pg import InputError
 from dist_pg.distributed import job_secrets
+from dist_pg.errors import summary
 from dist_pg.planning.targets import without_task
+from dist_pg.process import secret_values
 from dist_pg.process.variables import environment
 from dist_pg.storage import checkpoints
 from dist_pg.storage.run_folder import RunFolder
@@ -81,6 +84,7 @@ def test_an_error_that_quotes_it_shows_the_reference(command):
         {"env_kwargs.token": SECRET},
         {"env_kwargs.server": {"apiKey": SECRET}},
         {"env_kwargs.servers": [f"db://me:{SECRET}@host"]},
+        {"env_kwargs.url": "wss://host/sim?level=1&access_token=s3cr3t"},
         {"evaluation.env_kwargs.password": "s3c"},
         {"wrappers": [{"Any": {"client_secret": SECRET}}]},
         {"policy.network_kwargs.hub_token": SECRET},
@@ -94,9 +98,26 @@ def test_one_that_is_written_out_is_refused_without_being_shown(settings):
     assert list(Path().iterdir()) == []
 
 
+def test_a_package_url_holds_no_password():
+    with pytest.raises(InputError, match=r"cluster\.pip") as refusal:
+        without_task("CartPole-v1", {"cluster.pip": ["git+https://me:s3cr3t@host/sim"]})
+    assert "s3cr3t" not in str(refusal.value)
+    packages = ["git+https://me:${SIM_TOKEN}@host/sim@v1", "git+ssh://git@host/sim"]
+    assert without_task("CartPole-v1", {"cluster.pip": packages}).cluster.pip == packages
+
+
+@pytest.mark.parametrize("value", ["eyJ" + "0123456789" * 60, "s3cr3t/with+signs="])
+@pytest.mark.parametrize("quoted", [str, quote_plus])
+def test_one_that_is_cut_short_or_part_of_a_url_is_hidden_too(value, quoted):
+    with environment({"MY_KEY": value}):
+        error = OSError(f"no answer from /sim?key={quoted(secret_values.read('MY_KEY'))}")
+    assert secret_values.hidden(summary(error)) == "OSError: no answer from /sim?key=${env:MY_KEY}"
+
+
 def test_what_only_sounds_like_one_is_taken():
     kwargs = {"token": "X", "tokenizer": "wordpiece", "goal_key": "position", "secret": 1234567}
     kwargs |= {"token_file": "/run/token", "url": "http://host:80/a@b", "price": "${HOME}"}
+    kwargs |= {"page": "http://host/?tokenizer=wordpiece&token=${env:MY_KEY}&level=seventeen"}
     assert without_task("CartPole-v1", {"env_kwargs": kwargs}).env_kwargs == kwargs
 
 

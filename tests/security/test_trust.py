@@ -69,6 +69,7 @@ def assert_refused(done, *shown):
         ({"estimator": "torch:save"}, "resume"),
         ({"learner.schedule": "torch:save"}, "resume"),
         ({"learner.extra_loss": "torch:save"}, "resume"),
+        ({"learner.extra_loss": "torch.save"}, "resume"),
         ({"cluster.pip": ["torch.save"]}, "resume"),
     ],
 )
@@ -77,6 +78,16 @@ def test_no_command_calls_what_only_the_file_names(forged, command, settings, co
     for name in commands.split():
         assert_refused(command(name, run), "torch")
     assert_refused(command("train", run / "config.yaml"), "torch")
+
+
+def test_the_evaluations_arguments_do_not_hide_those_of_training(forged, command):
+    run = forged(AS_ENV | {"evaluation.env_kwargs": {"f": "harmless"}})
+    assert_refused(command("collect", run), '"marker"', '"harmless"')
+
+
+@pytest.mark.parametrize("name", ["check", "compare", "ui"])
+def test_a_command_that_may_ask_for_trust_takes_it(command, name):
+    assert "--trust" in command(name, "--help").out
 
 
 def test_nor_does_loading_or_starting_from_it(forged, command):

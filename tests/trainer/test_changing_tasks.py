@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import threading
 from pathlib import Path
 
 import pytest
@@ -102,6 +103,51 @@ def test_stop_at_return_needs_32_episodes_of_the_present_task():
     easy = learn(Paying, **alone)
     assert easy.env_steps == 32 * 8
     assert dist_pg.resume(easy, steps=640, env_kwargs={"pay": 0}).env_steps == 640
+
+
+def test_a_final_return_is_compared_under_the_task_that_earned_it(command):
+    def rising(run):
+        run.set_env(pay=2 if run.updates < 4 else 3, length=8 if run.updates < 4 else 40)
+
+    def final(result):
+        [row] = command("compare", result.run_dir, "--json").json["groups"]
+        return row["iqm"], row["settings"]["set_env.pay"]
+
+    result = learn(Paying, steps=64 * 5, callbacks=[rising])
+    assert final(result) == (2, "2")
+    assert final(dist_pg.resume(result, steps=64 * 6, callbacks=[rising])) == (2, "2")
+    assert final(dist_pg.resume(result, steps=64 * 12, callbacks=[rising])) == (3, "3")
+
+
+def test_callbacks_see_no_evaluation_that_began_before_the_change(monkeypatch):
+    has_changed, seen = threading.Event(), set()
+    monkeypatch.setattr(child_process, "call", lambda work, **_: has_changed.wait(60) and work())
+
+    def harder(run):
+        seen.add(run.metrics.get("evaluation/return"))
+        if run.updates == 2:
+            run.set_env(pay=0.5)
+            has_changed.set()
+        if 0.5 in seen:
+            run.stop()
+
+    settings = {"evaluation.every": 0, "run.log_model": False}
+    result = train(Paying, callbacks=[harder], **settings)
+    assert (series(result.run_dir, "evaluation/return")[0], seen) == (1, {None, 0.5})
+
+
+def test_nor_does_a_resume_show_them_the_one_that_led_to_it(evaluating_here):
+    def promote(run):
+        if run.metrics.get("evaluation/return") == 1:
+            run.set_env(pay=0.5)
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(Paying, out="run", callbacks=[promote], **{"evaluation.every": 0})
+    seen, steps = [], newest("run").state.env_steps + 64
+    look = [lambda run: seen.append(run.metrics.get("evaluation/return"))]
+    dist_pg.resume("run", steps=steps, callbacks=look, run={"log_model": False})
+    assert seen == [None]
 
 
 def test_every_use_of_a_run_plays_the_task_that_it_ended_on(command, evaluating_here):
