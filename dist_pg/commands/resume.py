@@ -14,7 +14,7 @@ from dist_pg.progress import display
 from dist_pg.storage.run_folder import RunFolder
 from dist_pg.storage.status_report import STALE_SECONDS
 from dist_pg.tracking import lookup, store
-from dist_pg.tracking.mlflow_run import MlflowRun
+from dist_pg.tracking.mlflow_run import RUN_DIR_TAG, MlflowRun
 from dist_pg.trainer.result import Result, RunReference, as_text
 
 if TYPE_CHECKING:
@@ -87,3 +87,5 @@ def _require_latest(folder: RunFolder, uri: str) -> None:
             run = lookup.in_mlflow(link.run_id, uri)
     if run and run.attempt > folder.read_manifest().attempt:
         raise InputError(f"This run has gone on elsewhere; resume it by its id, {run.id}.")
+    if run and run.tags.get(RUN_DIR_TAG) != str(folder.path):  # This may be a live run's copy.
+        _require_not_live(run)

@@ -22,6 +22,7 @@ from dist_pg.process import secret_values
 from dist_pg.progress import display
 from dist_pg.storage.status_report import LOG_PREFIX, StatusReport
 from dist_pg.tracking import lookup, store
+from dist_pg.tracking.mlflow_run import MlflowRun
 
 _CONFIG_NAME = "dist_pg_job.yaml"
 _ERROR_PREFIX = "error: "
@@ -88,13 +89,11 @@ def resubmit(
     tracking_flags, variables = _tracking(tracking_uri)
     jobs = Jobs(address)
     jobs.require_same_versions()
-    folder = lookup.find(run, tracking_uri)
+    stored = _in_mlflow(run, tracking_uri)
+    folder = lookup.copy_of(stored)  # That is what the job will run, whatever a folder here has.
     checkpoint = checkpoints.read_newest(folder)
     folders = require_trusted(folder, checkpoint, settings)
     config = targets.again_without_task(checkpoint.config, settings)
-    link = folder.read_link()
-    if not (link and link.run_id):
-        raise InputError(f"{run} is not in MLflow, which is where a cluster would fetch it.")
     root = Path.cwd()
     if not config.cluster.pip:
         beside = own_code_folder(config, find_task(config, folders))
@@ -102,9 +101,18 @@ def resubmit(
     flags = [f"--set={name}={json.dumps(value)}" for name, value in settings.items()]
     with tempfile.TemporaryDirectory() as staged:
         files = bundle.stage(root, _included(config, root), Path(staged))
-        arguments = ["resume", link.run_id, *flags, *tracking_flags, "--trust"]  # as checked above
+        arguments = ["resume", stored.id, *flags, *tracking_flags, "--trust"]  # as checked above
         job_id = _send(jobs, arguments, files, config, variables)
     return _watch(jobs, job_id, wait)
+
+
+def _in_mlflow(run: str, tracking_uri: str | None) -> MlflowRun:
+    found = lookup.locate(run, tracking_uri)
+    if isinstance(found, MlflowRun):
+        return found
+    if not ((link := found.read_link()) and link.run_id):
+        raise InputError(f"{run} is not in MLflow, which is where a cluster would fetch it.")
+    return lookup.in_mlflow(link.run_id, lookup.store_of(run, found, tracking_uri))
 
 
 def _included(config: Config, root: Path) -> list[str]:

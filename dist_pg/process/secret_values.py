@@ -69,6 +69,14 @@ def _length_in_common(text: str, form: str) -> int:
     return next((n for n, letter in enumerate(form) if text[n : n + 1] != letter), len(form))
 
 
+def is_written_out(arguments: Any) -> bool:
+    try:
+        refuse_written_out(arguments, "")
+    except InputError:
+        return True
+    return False
+
+
 def refuse_written_out(arguments: Any, setting: str) -> None:
     for path, text in _texts(arguments, setting):
         plain, key = _REFERENCE.sub("", text), path.rpartition(".")[2]

@@ -21,11 +21,13 @@ from dist_pg.tracking.mlflow_run import MlflowRun
 def find(run: str, tracking_uri: str | None = None) -> RunFolder:
     """For reading: the run's own folder if it is here, or else a copy that lasts while in use."""
     found = locate(run, tracking_uri)
-    if isinstance(found, RunFolder):
-        return found
+    return found if isinstance(found, RunFolder) else copy_of(found)
+
+
+def copy_of(run: MlflowRun) -> RunFolder:
     copy = RunFolder(Path(tempfile.mkdtemp(prefix="dist-pg-")))
     weakref.finalize(copy, shutil.rmtree, copy.path, ignore_errors=True)
-    fetch(found, copy)
+    fetch(run, copy)
     return copy
 
 

@@ -9,6 +9,7 @@ from dist_pg.envs.task import Task
 from dist_pg.errors import InputError, summary
 from dist_pg.evaluation.labels import bears_on_learning
 from dist_pg.planning.choosing import differences
+from dist_pg.process import secret_values
 from dist_pg.progress.meter import Totals
 from dist_pg.storage.checkpoints import CallbackData, Checkpoint, without_arguments
 from dist_pg.trainer import env_attributes
@@ -92,4 +93,6 @@ def _totals(stored: Totals, is_other_task: bool, is_other_evaluation: bool) -> T
 def _resumes(checkpoint: Checkpoint, changed: list[str]) -> list[dict[str, Any]]:
     values, step = checkpoint.config.by_name(), checkpoint.state.env_steps
     before = {name: values[name] for name in changed if bears_on_learning(name)}
+    # One that an earlier release has stored must go when its user replaces it.
+    before |= {name: "a secret" for name in before if secret_values.is_written_out(before[name])}
     return [*checkpoint.resumes, *([{"step": step, "before": before}] if before and step else [])]

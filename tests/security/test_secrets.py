@@ -131,7 +131,9 @@ def test_a_run_that_has_one_stored_resumes_and_can_be_rid_of_it():
     with pytest.raises(InputError, match="looks like a secret"):
         dist_pg.resume(folder.path, **written_out)
     dist_pg.resume(folder.path, steps=192, **BY_REFERENCE)
-    assert "s3cr3t" not in folder.config_file.read_text()
+    assert not {folder.config_file, checkpoints.newest_first(folder)[0]} & {
+        x.resolve() for x in files_with_it()
+    }
 
 
 @given(st.text(st.characters(exclude_characters="\0", codec="utf-8"), min_size=8))

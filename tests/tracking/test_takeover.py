@@ -82,6 +82,8 @@ def test_a_live_run_is_not_resumed_and_a_killed_one_is_stale(command, monkeypatc
         client.set_tag(run_id, mlflow_run.RUN_DIR_TAG, "on another machine")
         monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3600)  # another clock
         assert "still training" in command("resume", run_id).err
+        shutil.copytree("a", "copy", ignore=shutil.ignore_patterns(".*"))
+        assert "still training" in command("resume", "copy").err
     finally:
         run.kill()
         run.communicate()
