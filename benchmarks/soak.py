@@ -21,7 +21,6 @@ from statistics import median
 import psutil
 import requests
 from measuring import DIST_PG
-from ray.cluster_utils import Cluster
 from tables import print_table
 
 from dist_pg.distributed.embedded import sealing_variables
@@ -116,6 +115,8 @@ def cluster(home: Path) -> Iterator[str]:
     variables = {"PATH": path, "TMPDIR": str(home / "tmp"), **store.ENVIRONMENT}
     (home / "tmp").mkdir()
     with environment(sealing_variables(home)), environment(variables):
+        from ray.cluster_utils import Cluster  # Ray reads those variables as it is imported.
+
         made, port = Cluster(), free_port()
         ports = {"dashboard_port": port, "dashboard_agent_listen_port": free_port()}
         try:
