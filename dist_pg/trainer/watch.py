@@ -2,7 +2,10 @@
 
 import logging
 import math
+import os
 import time
+from contextlib import suppress
+from pathlib import Path
 
 from dist_pg.errors import InputError, TrainingError
 from dist_pg.storage.run_folder import RunFolder
@@ -29,9 +32,11 @@ class Watch:
         self._state, self._folder, self._tracker = state, folder, tracker
         self._steering, self._reporter = steering, reporter
         self._ticked_at = self._steered_at = -math.inf
+        self._current_folder = Path.cwd()
 
     def tick(self) -> None:
         """Call often: after each update, and while waiting for workers or learners."""
+        self._follow_current_folder()
         now, state = time.monotonic(), self._state
         if now - self._ticked_at < TICK_SECONDS:
             return
@@ -50,3 +55,11 @@ class Watch:
             self._steered_at = now
             self._steering.follow(*shares)
         self._reporter.report("RUNNING")
+
+    def _follow_current_folder(self) -> None:
+        """Nodes that share a disk each replace a job's folder as they join it."""
+        try:
+            Path.cwd()
+        except FileNotFoundError:
+            with suppress(FileNotFoundError):  # It is still being unpacked.
+                os.chdir(self._current_folder)

@@ -295,3 +295,19 @@ def test_a_folder_whose_run_died_as_it_started_is_taken_again(monkeypatch):
     assert learn("Counting", steps=64, out="run").status == "FINISHED"
     with pytest.raises(dist_pg.InputError, match="go on with"):
         learn("Counting", out="run")
+
+
+def test_a_current_folder_that_is_replaced_costs_neither_evaluation_nor_model(
+    tmp_path, monkeypatch
+):
+    """As Ray replaces a job's."""
+    (job := tmp_path / "job").mkdir()
+    monkeypatch.chdir(job)
+
+    def unpack_again(run):
+        job.rmdir()
+        job.mkdir()
+
+    result = train("Counting", steps=128, out=tmp_path / "run", callbacks=[unpack_again])
+    assert result.evaluation_return == 3
+    assert (tmp_path / "run/artifacts/model/MLmodel").exists()
