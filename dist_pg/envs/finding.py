@@ -1,7 +1,6 @@
 """From a target's name to a `Task`: what it names, what kind of simulator that is, its spaces."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -179,15 +178,11 @@ def _spec_and_module(name: str, kwargs: dict[str, Any]) -> tuple[EnvSpec, str]:
         user_code.load(module)
     if env_id in gymnasium.registry:
         return gymnasium.registry[env_id], module
-    factory = module and functools.reduce(_attribute, env_id.split("."), user_code.load(module))
+    factory = module and user_code.attribute_at(user_code.load(module), env_id)
     if not callable(factory):
         raise InputError(f"Unknown environment '{env_id}'.{_nearest(env_id)}")
     # Gymnasium takes an entry point's name only for what lies at the top of its module.
     return EnvSpec(env_id, entry_point=factory if "." in env_id else name), module
-
-
-def _attribute(owner: Any, name: str) -> Any:
-    return getattr(owner, name, None)
 
 
 def _nearest(env_id: str) -> str:

@@ -1,6 +1,5 @@
 """Nothing runs on a stored file's word alone. docs/security.md says what needs no `--trust`."""
 
-import functools
 import importlib.metadata
 import importlib.util
 import json
@@ -40,6 +39,7 @@ class Deed(NamedTuple):
 
 
 _BUILD, _WRAP, _NETWORK, _CALL = "build the environment", "wrap it in", "build the network", "call"
+_RUNNING_CODE = _BUILD, _WRAP, _NETWORK, _CALL
 _SET, _READ, _IMPORT = "set the variable", "read the variable", "import from"
 
 
@@ -141,16 +141,14 @@ def _is_in(folders: Sequence[str], deed: Deed) -> bool:
     model = (deed.arguments or {}).get("xml_file")
     if isinstance(model, str) and any(Path(folder, model).is_file() for folder in folders):
         return True
-    return deed.verb in (_BUILD, _WRAP, _NETWORK, _CALL) and bool(
-        user_code.folder_of(deed.subject, folders)
-    )
+    return deed.verb in _RUNNING_CODE and bool(user_code.folder_of(deed.subject, folders))
 
 
 def _needs_no_word(deed: Deed, source: Path) -> bool:
     if deed.verb == _SET:
         name, _, value = deed.subject.partition("=")
         return os.environ.get(name) == value
-    if deed.verb not in (_BUILD, _WRAP, _NETWORK, _CALL):
+    if deed.verb not in _RUNNING_CODE:
         return False
     return _is_gymnasiums(deed) or _is_users(deed.subject, source) or _is_registered(deed)
 
@@ -166,12 +164,11 @@ def _is_gymnasiums(deed: Deed) -> bool:
 def _is_registered(deed: Deed) -> bool:
     """An id, after an installed package that builds on Gymnasium."""
     package, _, env_id = deed.subject.rpartition(":")
+    if not (deed.verb == _BUILD and re.fullmatch(r"[\w/-]+-v\d+", env_id)):
+        return False
     distributions = importlib.metadata.packages_distributions().get(package, [])
     needs = [each for name in distributions for each in importlib.metadata.requires(name) or []]
-    is_id = deed.verb == _BUILD and re.fullmatch(r"[\w/-]+-v\d+", env_id)
-    return bool(is_id) and any(
-        re.match(r"(?i)gymnasium(?![\w-])", each) for each in distributions + needs
-    )
+    return any(re.match(r"(?i)gymnasium(?![\w-])", each) for each in distributions + needs)
 
 
 def _is_users(name: str, source: Path) -> bool:
@@ -182,18 +179,16 @@ def _is_users(name: str, source: Path) -> bool:
         return False
     module, _, path = name.rpartition(":")
     with user_code.importing_from(["."]):
-        found = _attribute(user_code.load(module), path) if module else user_code.load(name)
+        found = (
+            user_code.attribute_at(user_code.load(module), path) if module else user_code.load(name)
+        )
     return found is None or _lies_here(getattr(found, "__module__", None) or "", source)
 
 
 def _is_this_programs(name: str) -> bool:
     module, _, path = name.partition(":")
-    found = _attribute(user_code.load(module), path) if module == "__main__" else None
+    found = user_code.attribute_at(user_code.load(module), path) if module == "__main__" else None
     return ":" not in path and (found is None or getattr(found, "__module__", None) == module)
-
-
-def _attribute(owner: Any, path: str) -> Any:
-    return functools.reduce(lambda part, name: getattr(part, name, None), path.split("."), owner)
 
 
 def _lies_here(module: str, source: Path) -> bool:

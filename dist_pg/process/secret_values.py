@@ -69,24 +69,22 @@ def _length_in_common(text: str, form: str) -> int:
     return next((n for n, letter in enumerate(form) if text[n : n + 1] != letter), len(form))
 
 
-def is_written_out(arguments: Any) -> bool:
-    try:
-        refuse_written_out(arguments, "")
-    except InputError:
-        return True
-    return False
+def written_out(arguments: Any, setting: str = "") -> Iterator[str]:
+    """The dotted paths of the texts that look like secrets, and are no references."""
+    for path, text in _texts(arguments, setting):
+        named = [(path.rpartition(".")[2], text), *_IN_QUERY.findall(text)]
+        has_password = _PASSWORD_IN_URL.search(_REFERENCE.sub("", text))
+        if has_password or any(_is_written_out(*each) for each in named):
+            yield path
 
 
 def refuse_written_out(arguments: Any, setting: str) -> None:
-    for path, text in _texts(arguments, setting):
-        plain, key = _REFERENCE.sub("", text), path.rpartition(".")[2]
-        named = [(key, text), *_IN_QUERY.findall(text)]
-        if _PASSWORD_IN_URL.search(plain) or any(_is_written_out(*each) for each in named):
-            variable = re.sub(r"\W", "_", key).upper()
-            raise InputError(
-                f"{path} looks like a secret, and would be stored with the run and in MLflow. Put "
-                f"it in an environment variable, and give '${{env:{variable}}}' in its place."
-            )
+    for path in written_out(arguments, setting):
+        variable = re.sub(r"\W", "_", path.rpartition(".")[2]).upper()
+        raise InputError(
+            f"{path} looks like a secret, and would be stored with the run and in MLflow. Put "
+            f"it in an environment variable, and give '${{env:{variable}}}' in its place."
+        )
 
 
 def refuse_password_in_packages(packages: Sequence[str]) -> None:

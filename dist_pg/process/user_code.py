@@ -115,6 +115,13 @@ def importing_from(folders: Sequence[str]) -> Iterator[None]:
         sys.dont_write_bytecode = before
 
 
+def attribute_at(owner: Any, path: str) -> Any:
+    """What a dotted path leads to, or None."""
+    for part in path.split("."):
+        owner = getattr(owner, part, None)
+    return owner
+
+
 def top_module(name: str) -> str:
     return name.partition(":")[0].partition(".")[0]
 
@@ -158,10 +165,7 @@ def _path_in_module(code: Any) -> str | None:
 
 
 def _found_at(module: str, path: str) -> Any:
-    found = sys.modules.get(module)
-    for part in path.split("."):
-        found = getattr(found, part, None)
-    return found
+    return attribute_at(sys.modules.get(module), path)
 
 
 def _hold(name: str, code: Any) -> _HeldName:

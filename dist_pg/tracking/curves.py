@@ -80,9 +80,8 @@ class Curves:
         return has_more
 
     def _unsent_lines(self) -> list[bytes]:
-        if (
-            not self._folder.metrics_file.exists()
-        ):  # MLflow must still hear that the run has failed.
+        # MLflow must still hear that the run has failed.
+        if not self._folder.metrics_file.exists():
             return []
         with self._folder.metrics_file.open("rb") as file:
             file.seek(self.link.sent_bytes)

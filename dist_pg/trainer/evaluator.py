@@ -24,9 +24,8 @@ from dist_pg.storage.run_folder import RunFolder
 from dist_pg.trainer.best_policy import BestPolicy, evaluated_attributes
 
 _MOST_DOUBLINGS = 4
-_START_UP_FACTOR = (
-    3  # An evaluation may stand still this many times as long as training took to start.
-)
+# An evaluation may stand still this many times as long as training took to start.
+_START_UP_FACTOR = 3
 _POLL_SECONDS = 0.5
 _QUIET_SECONDS = 15.0
 

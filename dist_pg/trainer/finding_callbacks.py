@@ -39,7 +39,5 @@ def _fingerprint(function: Callable[..., Any]) -> str:
 
 def _is_in_this_script(name: str) -> bool:
     module, _, path = name.partition(":")
-    found = sys.modules.get(module)
-    for part in path.split("."):
-        found = getattr(found, part, None)
+    found = user_code.attribute_at(sys.modules.get(module), path)
     return getattr(found, "__module__", None) == module

@@ -94,5 +94,5 @@ def _resumes(checkpoint: Checkpoint, changed: list[str]) -> list[dict[str, Any]]
     values, step = checkpoint.config.by_name(), checkpoint.state.env_steps
     before = {name: values[name] for name in changed if bears_on_learning(name)}
     # One that an earlier release has stored must go when its user replaces it.
-    before |= {name: "a secret" for name in before if secret_values.is_written_out(before[name])}
+    before |= {x: "a secret" for x in before if list(secret_values.written_out(before[x]))}
     return [*checkpoint.resumes, *([{"step": step, "before": before}] if before and step else [])]

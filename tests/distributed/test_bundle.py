@@ -19,7 +19,7 @@ def staged(include=()):
     bundle.stage(Path("project").resolve(), include, Path("staged"))
     files = [path for path in Path("staged").rglob("*") if path.is_file()]
     assert Path("staged/dist_pg/planning/presets.yaml") in files
-    assert sum(path.stat().st_size for path in files) < 1e7
+    assert sum(path.stat().st_size for path in files if "files" in path.parts) < 1e6
     return {str(path.relative_to("staged/files")) for path in files if "dist_pg" not in str(path)}
 
 

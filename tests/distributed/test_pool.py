@@ -162,7 +162,7 @@ def test_an_environment_that_always_raises_fails_with_its_own_traceback():
 
 
 def test_frequent_nans_on_a_worker_end_the_run_with_no_restart():
-    with pytest.raises(dist_pg.TrainingError, match=r"Worker 0, step \d+: .* reward") as raised:
+    with pytest.raises(dist_pg.TrainingError, match=r"Worker 0, step 254: .* reward") as raised:
         learn("Poisoned", env_kwargs={"field": "reward"}, workers=1)
     assert raised.value.result.worker_restarts == 0
     assert np.isfinite(dist_pg.load(raised.value.result.run_dir).value([1]))

@@ -93,7 +93,7 @@ def test_a_nan_in_every_episode_ends_the_run_with_its_worker_step_and_field(fiel
         learn("Poisoned", env_kwargs={"field": field})
     result = raised.value.result
     assert result.status == "FAILED"
-    assert result.env_steps == newest(result.run_dir).state.env_steps >= 384
+    assert result.env_steps == newest(result.run_dir).state.env_steps == 960
     assert all(tensor.isfinite().all() for tensor in tensors(result.run_dir).values())
 
 
