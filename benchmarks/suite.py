@@ -8,7 +8,7 @@ import functools
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from statistics import fmean
 
@@ -26,6 +26,15 @@ from dist_pg.planning.targets import resolve
 EPISODES = 20
 # A lag of 1 is what two workers have.
 IN_PROCESS = {"workers": 0, "lag": 1, "evaluation.episodes": 0, "run.log_model": False}
+
+# Each turns one mechanism off.
+ABLATIONS = {
+    "Defaults": {},
+    "Fixed horizon": {"gamma": 0.995},
+    "Fixed `lr`": {"lr": 1e-3},
+    "No exploration": {"learner.exploration": 0},
+    "Half the reuse": {"learner.passes": 6, "learner.critic_passes": 6, "learner.window": 4},
+}
 
 
 def train(key: dict) -> dict:
@@ -84,6 +93,7 @@ def show(runs: dict[str, list[dict]]) -> None:
                 f"{random:.4g}",
                 f"{reference:.4g}",
                 " / ".join(f"{each:.4g}" for each in returns),
+                f"{fmean(run['training_return'] for run in own):.4g}",
                 f"{scores[name].mean():.2f}",
                 f"{fmean(run['cpu_seconds'] for run in own):.0f}",
             ]
@@ -91,8 +101,29 @@ def show(runs: dict[str, list[dict]]) -> None:
     for group in ("tuning", "held-out", "all"):
         if chosen := [scores[name] for name in GROUPS[group] if name in scores]:
             mean = interquartile_mean(np.array(chosen))
-            rows.append([f"Interquartile mean, {group}", "", "", "", mean, ""])
-    print_table("suite", ["Task", "Random", "Reference", "By seed", "Score", "CPU seconds"], rows)
+            rows.append([f"Interquartile mean, {group}", "", "", "", "", mean, ""])
+    header = ["Task", "Random", "Reference", "By seed", "In training", "Score", "CPU seconds"]
+    print_table("suite", header, rows)
+
+
+def show_ablations(variants: dict[str, dict[str, list[dict]]]) -> None:
+    rows = [
+        [task, *(" / ".join(f"{run['return']:.4g}" for run in x[task]) for x in variants.values())]
+        for task in variants["Defaults"]
+    ]
+    print_table("suite ablations", ["Task", *variants], rows)
+
+
+def runs_by_task(
+    results: Results, tasks: list[str], seeds: list[int], settings: dict, parallel: int
+) -> dict[str, list[dict]]:
+    """Only those that have no result yet are made."""
+    keys = [{"task": task, "seed": seed, "settings": settings} for seed in seeds for task in tasks]
+    with ProcessPoolExecutor(parallel) as pool:
+        missing = [pool.submit(train, key) for key in keys if not results.find(**key)]
+        for run in as_completed(missing):
+            results.add(run.result())
+    return {x: [results.find(**key)[0] for key in keys if key["task"] == x] for x in tasks}
 
 
 if __name__ == "__main__":
@@ -100,13 +131,14 @@ if __name__ == "__main__":
     parser.add_argument("tasks", nargs="+", choices=[*GROUPS, *TASKS], metavar="TASK_OR_GROUP")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--ablations", action="store_true", help="turn each mechanism off in turn")
     parser.add_argument("--parallel", type=int, default=1, help="runs at a time")
     parser.add_argument("--results", type=Path, default="build/suite.jsonl")
     options = parser.parse_args()
     names = list(dict.fromkeys(name for x in options.tasks for name in GROUPS.get(x, [x])))
     results, given = Results(options.results), parse_assignments(options.set)
-    keys = [{"task": x, "seed": seed, "settings": given} for seed in options.seeds for x in names]
-    with ProcessPoolExecutor(options.parallel) as pool:
-        for run in pool.map(train, [key for key in keys if not results.find(**key)]):
-            results.add(run)
-    show({x: [results.find(**key)[0] for key in keys if key["task"] == x] for x in names})
+    run = functools.partial(runs_by_task, results, names, options.seeds, parallel=options.parallel)
+    if options.ablations:
+        show_ablations({name: run(given | off) for name, off in ABLATIONS.items()})
+    else:
+        show(run(given))

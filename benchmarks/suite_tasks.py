@@ -50,8 +50,7 @@ _GRID = {"wrappers": ["minigrid.wrappers:ImgObsWrapper"]}
 
 TASKS = {
     **{name: SuiteTask(f"envpool:{name}-v1", "500k", best) for name, best in _DM_CONTROL.items()},
-    # The prefix finds the same task, without its preset.
-    **{name: SuiteTask(f"gymnasium:{name}", *row) for name, row in _GYMNASIUM.items()},
+    **{name: SuiteTask(name, *row) for name, row in _GYMNASIUM.items()},
     "Fishery": SuiteTask("late_payoffs:Fishery-v0", "300k", late_payoffs.Fishery.rule),
     "Battery": SuiteTask("late_payoffs:Battery-v0", "300k", late_payoffs.Battery.rule),
     "Orchard": SuiteTask("late_payoffs:Orchard-v0", "300k", late_payoffs.Orchard.rule),

@@ -1,6 +1,5 @@
 """The settings that stand under a heading, declared as `fields.py` says."""
 
-import math
 import re
 from typing import Annotated, Literal
 
@@ -81,7 +80,7 @@ class PolicyConfig(Group):
         "trainable", "The Gaussian's standard deviation.", INHERITED
     )
     initial_std: Real = setting(
-        0.45,
+        0.6,
         "Where it starts, in half-widths of the action range. On `auto`, `init_from` brings its"
         " own.",
         DERIVED,
@@ -102,10 +101,10 @@ class PolicyConfig(Group):
         [], "Keys of a Dict observation that only the critic reads.", DERIVED | INHERITED
     )
     critic_sees_time: bool = setting(
-        False,
-        "While `gamma` is `auto`, the critic sees how much of the time limit has passed, and takes "
-        "the limit for the end.",
-        DERIVED | INHERITED,
+        True,
+        "While `gamma` is `auto`, a time limit that the horizon has reached is the end, and the "
+        "critic sees how near it is. In an earlier release's run it does not.",
+        INHERITED,
     )
     observation_clip: Cap = setting(
         5.0, "Cap on a standardized observation, in standard deviations.", INHERITED, gt=0
@@ -137,9 +136,15 @@ class PolicyConfig(Group):
 
 
 class LearnerConfig(Group):
-    window: Count = setting(4, "The replay holds this many updates' fresh steps.", DERIVED, ge=1)
+    window: Count = setting(
+        8,
+        "The replay holds this many updates' fresh steps; on `auto`, fewer while the oldest say "
+        "little.",
+        DERIVED,
+        ge=1,
+    )
     passes: Real = setting(
-        6.0,
+        12.0,
         "The actor's epochs under `clip` and `ppo`: how often a step is trained on, over its "
         "time in the replay.",
         LIVE | DERIVED,
@@ -147,10 +152,10 @@ class LearnerConfig(Group):
         le=10_000,
     )
     critic_passes: Real = setting(
-        4.0, "The critic's epochs, under any rule.", LIVE | DERIVED, gt=0, le=10_000
+        12.0, "The critic's epochs, under any rule.", LIVE | DERIVED, gt=0, le=10_000
     )
     max_reuse: Real = setting(
-        4.0,
+        2.0,
         "While `learner.passes` is `auto`, a learner that waits for its workers takes up to "
         "this many times the epochs.",
         DERIVED,
@@ -159,13 +164,6 @@ class LearnerConfig(Group):
     )
     minibatch: Count = setting(512, "Steps per minibatch.", DERIVED, ge=1)
     critic_lr: Real = setting(2e-3, "The critic's learning rate.", LIVE | DERIVED, ge=0)
-    std_lr_factor: Real = setting(
-        4.0,
-        "A trainable std's learning rate, as a multiple of the actor's. At 0 the std stays as "
-        "it is.",
-        DERIVED,
-        ge=0,
-    )
     optimizer: Literal["soap", "adam"] = setting(
         "soap", "For the critic, `clip` and `ppo`. `soap` is Adam along decorrelated axes.", FIXED
     )
@@ -186,27 +184,20 @@ class LearnerConfig(Group):
         "own `module:function` of the share of steps done.",
     )
     target_kl: Real | None = setting(
-        None, "Steers the actor's learning rate toward this KL for each update.", LIVE, gt=0
+        None,
+        "Steers the actor's learning rate toward this KL for each update, even if `lr` is given.",
+        LIVE,
+        gt=0,
     )
     baseline: Literal["value", "none", "mean", "timestep", "optimal"] = setting(
         "value", "What a Monte Carlo estimator subtracts from its return."
     )
     entropy_bonus: Real = setting(0.0, "Weight of the policy's entropy.", LIVE, ge=0)
-    early_entropy_bonus: Real = setting(
-        0.0, "A further such weight, which falls with the schedule.", LIVE | DERIVED, ge=0
-    )
-    bonus_std_limit: Cap = setting(
-        math.inf, "A std that has reached this gets no entropy bonus.", LIVE | DERIVED, gt=0
-    )
-    bonus_barrier: Real = setting(
-        0.0,
-        "An entropy bonus also pays for this multiple of the mean log-probability of a choice's"
-        " values.",
+    exploration: Real = setting(
+        1.0,
+        "Scales how much the run explores by itself; 0 leaves that to the gradient.",
         LIVE | DERIVED,
         ge=0,
-    )
-    search_for_reward: bool = setting(
-        True, "Widen a trainable std while rewards show only what actions cost."
     )
     mean_penalty: Real = setting(
         0.0, "Weight of a penalty on the squared mean of the Gaussian.", LIVE, ge=0
@@ -216,13 +207,13 @@ class LearnerConfig(Group):
     )
     max_grad_norm: Cap = setting(1.0, "Cap on a gradient's norm before Adam.", gt=0)
     clip_range: Cap = setting(
-        0.2,
+        0.3,
         "`clip`, `ppo`: a step gives no gradient once its ratio is this far from 1.",
         LIVE,
         gt=0,
     )
     behavior_bound: Cap = setting(
-        1.5,
+        2.0,
         "`clip`, `natural`, `trpo`: a step gives no gradient once its ratio to the "
         "behavior policy is past this factor.",
         LIVE | DERIVED,

@@ -124,11 +124,22 @@ class Config(Group):
     device: Literal["auto", "cpu", "cuda"] = setting(
         "auto", "Where the learner runs; `auto` times an update on each.", PER_ATTEMPT | INCIDENTAL
     )
-    gamma: Real = setting(0.995, "The discount.", LIVE | DERIVED | INHERITED, ge=0, le=1)
+    gamma: Real = setting(
+        0.995,
+        "The discount. On `auto` it starts here, and rises as far as the critic can see.",
+        LIVE | DERIVED | INHERITED,
+        ge=0,
+        le=1,
+    )
     gae_lambda: Real = setting(
         0.95, "The decay of the advantage's trace.", LIVE | DERIVED, ge=0, le=1
     )
-    lr: Real = setting(1e-3, "The actor's learning rate.", LIVE | DERIVED, ge=0)
+    lr: Real = setting(
+        1e-3,
+        "The actor's learning rate. On `auto` it starts here, and follows the KL.",
+        LIVE | DERIVED,
+        ge=0,
+    )
     weight_cap: Cap = setting(2.0, "Cap on the prefix weight.", LIVE, gt=0)
     trace_cap: Cap = setting(1.0, "Cap on each ratio in the advantage's trace.", LIVE, gt=0)
     prefix_decay: Real = setting(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,8 @@ from dist_pg.estimators import episodes
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+_TENSORS = "log_ratio", "reward", "value", "next_value", "terminated", "truncated"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +34,7 @@ class Inputs:
     prefix_decay: float
 
     def __post_init__(self) -> None:
-        tensors = ("log_ratio", "reward", "value", "next_value", "terminated", "truncated")
-        shapes = {tuple(getattr(self, name).shape) for name in tensors}
+        shapes = {tuple(getattr(self, name).shape) for name in _TENSORS}
         if len(shapes) > 1:
             raise ValueError(f"All tensors must have one shape, [T, B]; got {sorted(shapes)}.")
         for name in ("gamma", "gae_lambda", "prefix_decay"):
@@ -47,3 +48,6 @@ class Inputs:
     def last(self) -> Tensor:
         """True at the last step of each segment. No sum or product may reach past one."""
         return episodes.last_steps(self.terminated, self.truncated)
+
+    def last_steps(self, count: int) -> Inputs:
+        return replace(self, **{name: getattr(self, name)[-count:] for name in _TENSORS})

@@ -5,11 +5,13 @@ import re
 from collections.abc import Sequence
 
 from dist_pg.config import Config
-from dist_pg.config.fields import INCIDENTAL
+from dist_pg.config.fields import AUTO, INCIDENTAL
 
 UNFINISHED = "unfinished_at"
 MAX_LENGTH = 60
 _MAX_VALUE_LENGTH = 32
+# On `auto` the run steers these, so it learns otherwise than with their first values given.
+_STEERED = "gamma", "lr"
 
 
 def bears_on_learning(setting: str) -> bool:
@@ -19,9 +21,10 @@ def bears_on_learning(setting: str) -> bool:
 
 def method_of(config: Config) -> dict[str, str]:
     """The settings that bear on learning, as text. Runs with equal methods form a group."""
+    values = config.by_name() | dict.fromkeys(config.on_auto.intersection(_STEERED), AUTO)
     return {
         name: value if isinstance(value, str) else json.dumps(value, sort_keys=True)
-        for name, value in config.by_name().items()
+        for name, value in values.items()
         if bears_on_learning(name)
     }
 

@@ -29,21 +29,22 @@ class Batch(Generic[Array]):
 
     # One row for each of N steps.
     observation: Array  # [N, row], as `spaces/rows.py` lays it out
-    action: Array  # [N, action size], unclipped
+    action: Array  # [N, action size], as the policy drew it: unclipped, and without the drift
+    drift: Array  # [N, Box entries], which was added on the way to the simulator
     log_prob: Array  # [N], under the behavior policy
     reward: Array  # [N]
     terminated: Array  # [N]
     truncated: Array  # [N], the episode was cut here
-    elapsed: Array  # [N], the share of the time limit that had passed before the step, or 0
+    age: Array  # [N], the steps that the episode had taken before
     last: Array  # [N], the segment ends here
     opens_lane: Array  # [N]; lanes are sampled independently of one another
     # One row for each of S segments.
     final_observation: Array  # [S, row], what followed its last step
-    final_elapsed: Array  # [S], after its last step
     memory: Array  # [S, memory width], the policy's state before its first step
 
     lengths: np.ndarray  # [S]; on the host, so that slicing never waits for a GPU
     version: int  # of the snapshot that sampled it; the oldest, if several did
+    time_limit: int | None = None  # where the environment has declared one
     policy: str = MAIN_POLICY
 
     @property
@@ -55,7 +56,7 @@ class Batch(Generic[Array]):
 
     def map(self, function: Callable[[Array], Other]) -> "Batch[Other]":
         mapped: Any = {name: function(column) for name, column in self.columns().items()}
-        return Batch(**mapped, lengths=self.lengths, version=self.version, policy=self.policy)
+        return dataclasses.replace(self, **mapped)  # type: ignore[return-value]
 
 
 _COLUMNS = [field.name for field in dataclasses.fields(Batch) if field.type is Array]
@@ -68,6 +69,7 @@ def joined(batches: Sequence[Batch[Array]], concatenate: Callable[[Any], Array])
         **columns,
         lengths=np.concatenate([batch.lengths for batch in batches]),
         version=min(batch.version for batch in batches),
+        time_limit=batches[-1].time_limit,
         policy=batches[0].policy,
     )
 
@@ -87,16 +89,19 @@ def from_lanes(
     first_memory: np.ndarray,
     final_observation: np.ndarray,
     first_age: np.ndarray | None = None,
+    boxes: int = 0,
     time_limit: int | None = None,
     **by_time: np.ndarray,
 ) -> Batch[np.ndarray]:
     """From `[T, B, ...]` columns, with only the steps that `counted` marks.
 
     Steps that do not count lie between episodes. `first_memory` has a row for each of the B lanes,
-    and so has `first_age`, the steps that its episode had taken before.
+    and so has `first_age`, the steps that its episode had taken before. With no `drift`, it is 0
+    for `boxes` entries.
     """
     lane, time = np.nonzero(counted.T)
     columns: Any = {name: array[time, lane] for name, array in by_time.items()}
+    columns.setdefault("drift", np.zeros((len(lane), boxes), np.float32))
     opens_lane = np.diff(lane, prepend=-1) > 0
     last = columns["terminated"] | columns["truncated"] | np.roll(opens_lane, -1)
     lengths = np.diff(np.flatnonzero(last), prepend=-1)
@@ -104,11 +109,9 @@ def from_lanes(
     start = (
         np.zeros_like(first) if first_age is None else first_age[lane[first]] * opens_lane[first]
     )
-    age, limit = np.arange(len(last)) + np.repeat(start - first, lengths), time_limit or np.inf
     return Batch(
         **columns,
-        elapsed=(age / limit).astype(np.float32),
-        final_elapsed=((start + lengths) / limit).astype(np.float32),
+        age=np.arange(len(last)) + np.repeat(start - first, lengths),
         last=last,
         opens_lane=opens_lane,
         final_observation=final_observation,
@@ -116,4 +119,5 @@ def from_lanes(
         memory=first_memory[lane[first]] * opens_lane[first, None],
         lengths=lengths,
         version=version,
+        time_limit=time_limit,
     )

@@ -22,24 +22,18 @@ class Episode:
     reached_limit: bool = False  # `sampling.episode_limit`, as it was collected
 
 
-def as_batch(
-    episodes: Sequence[Episode], spaces: Spaces, memory_width: int, time_limit: int | None = None
-) -> Batch[np.ndarray]:
+def as_batch(episodes: Sequence[Episode], spaces: Spaces, memory_width: int) -> Batch[np.ndarray]:
     """Each episode is a lane of its own."""
-    return joined(
-        [_lane(each, spaces, memory_width, time_limit) for each in episodes], np.concatenate
-    )
+    return joined([_lane(each, spaces, memory_width) for each in episodes], np.concatenate)
 
 
-def _lane(
-    episode: Episode, spaces: Spaces, memory_width: int, time_limit: int | None
-) -> Batch[np.ndarray]:
+def _lane(episode: Episode, spaces: Spaces, memory_width: int) -> Batch[np.ndarray]:
     rows, steps = np.stack([spaces.rows.pack(x) for x in episode.observation]), len(episode.reward)
     log_prob = np.full(steps, np.nan) if episode.log_prob is None else episode.log_prob
     is_last = np.arange(steps)[:, None] == steps - 1
     return from_lanes(
         version=0,
-        time_limit=time_limit,
+        boxes=spaces.actions.continuous,
         counted=np.ones((steps, 1), bool),
         first_memory=np.zeros((1, memory_width), np.float32),
         final_observation=rows[-1:],

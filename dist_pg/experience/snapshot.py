@@ -1,6 +1,6 @@
 """What goes from the learner to the workers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,3 +12,5 @@ Weights = dict[str, np.ndarray]
 class Snapshot:
     version: int
     policies: dict[str, Weights]
+    # By policy: the std of the lasting noise on each Box entry. With none, there is no such noise.
+    drift: dict[str, np.ndarray] = field(default_factory=dict)

@@ -30,16 +30,12 @@ def assess(networks: ActorCritic, batch: Batch[Tensor]) -> Assessment:
         features = actor.features(inputs, Sequences(batch.lengths, batch.memory))
         last_memory = features[last_rows(batch), actor.visible_features :]
         return Assessment(
-            inputs, *_through_both(networks, features, observation, batch.elapsed), last_memory
+            inputs, *_through_both(networks, features, observation, batch.age), last_memory
         )
 
     encodings, outputs, values = [], [], []
-    for rows, elapsed in zip(
-        observation.split(_PIXEL_ROWS), batch.elapsed.split(_PIXEL_ROWS), strict=True
-    ):
-        critic_features, output, value = _through_both(
-            networks, actor.normalize(rows), rows, elapsed
-        )
+    for rows, age in zip(observation.split(_PIXEL_ROWS), batch.age.split(_PIXEL_ROWS), strict=True):
+        critic_features, output, value = _through_both(networks, actor.normalize(rows), rows, age)
         encodings += [critic_features] if networks.critic.shares_encoder else []
         outputs.append(output)
         values.append(value)
@@ -49,17 +45,18 @@ def assess(networks: ActorCritic, batch: Batch[Tensor]) -> Assessment:
 
 @torch.no_grad()
 def final_values(networks: ActorCritic, batch: Batch[Tensor], last_memory: Tensor) -> Tensor:
-    """Of the observation that followed each segment; or 0, if no time is left."""
+    """Of the observation that followed each segment, as far as the episode counts as going on."""
     size = _PIXEL_ROWS if unpacking.is_packed(batch.final_observation) else len(last_memory)
-    columns = batch.final_observation, last_memory, batch.final_elapsed
+    last = last_rows(batch)
+    columns = batch.final_observation, last_memory, batch.age[last] + 1
     values = [
         networks.critic(
-            networks.critic_features(networks.actor.step(rows, memory)[0], rows, elapsed)
+            networks.critic_features(networks.actor.step(rows, memory)[0], rows, age), age
         )
-        for rows, memory, elapsed in zip(*(each.split(size) for each in columns), strict=True)
+        for rows, memory, age in zip(*(each.split(size) for each in columns), strict=True)
     ]
-    is_out_of_time = batch.truncated[last_rows(batch)] & (batch.final_elapsed >= 1)
-    return torch.cat(values).masked_fill_(is_out_of_time, 0)
+    going_on = networks.critic.level.going_on(columns[-1], batch.truncated[last])
+    return torch.cat(values) * going_on.to(values[0].dtype)
 
 
 def last_rows(batch: Batch[Tensor]) -> Tensor:
@@ -68,12 +65,12 @@ def last_rows(batch: Batch[Tensor]) -> Tensor:
 
 
 def _through_both(
-    networks: ActorCritic, features: Tensor, observation: Tensor, elapsed: Tensor
+    networks: ActorCritic, features: Tensor, observation: Tensor, age: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The critic's features, the actor's output and the value, with one pass of each encoder."""
     actor, critic = networks.actor, networks.critic
     encoded = actor.encode(features)
     critic_features = critic.features(
-        encoded if critic.shares_encoder else features, observation, elapsed
+        encoded if critic.shares_encoder else features, observation, age
     )
-    return critic_features, actor.head(encoded, features), critic(critic_features)
+    return critic_features, actor.head(encoded, features), critic(critic_features, age)

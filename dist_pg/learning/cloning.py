@@ -16,6 +16,8 @@ from dist_pg.learning.shuffling import Shuffler
 from dist_pg.policies.distributions import log_stds_in
 from dist_pg.policies.networks import ActorCritic
 
+_STD_LR_FACTOR = 4.0  # A demonstrator's noise is far from where a std starts.
+
 
 @torch.no_grad()
 def clone(
@@ -37,19 +39,20 @@ def clone(
                 output = actor.output_for(inputs[rows], sequences)
                 log_prob = actor.distribution.log_prob(output, batch.action[rows])
                 optimizer.differentiate(-log_prob.mean())
-            optimizer.step(config.lr * (1 - epoch / epochs), settings.std_lr_factor)
+            optimizer.step(config.lr * (1 - epoch / epochs), _STD_LR_FACTOR)
             likelihoods.append(log_prob.detach())
         yield torch.cat(likelihoods).mean().item()
 
     # Training that starts from the clone would undo it, were its advantages all noise.
     returns = sum_to_end(batch.reward, batch.last, config.gamma)
+    networks.critic.level.gamma.fill_(config.gamma)
     networks.critic.rescale(returns)
     train_critic(
         networks,
         Optimizer(networks.critic, settings),
         shuffler,
         inputs=assess(networks, batch).critic_inputs,
-        elapsed=batch.elapsed,
+        age=batch.age,
         targets=returns,
         samples=settings.critic_passes * batch.steps,
         lr=settings.critic_lr,

@@ -72,6 +72,7 @@ def _made_up_batch(config: Config, spaces: Spaces) -> Batch[np.ndarray]:
     shape = steps, lanes = config.fragment, math.ceil(rows / config.fragment)
     return from_lanes(
         version=0,
+        boxes=spaces.actions.continuous,
         observation=spaces.rows.zeros(steps * lanes).reshape(*shape, -1),
         action=np.zeros((*shape, spaces.actions.size), np.float32),
         log_prob=np.zeros(shape, np.float32),

@@ -34,7 +34,8 @@ def of_replay(actor: Actor, scored: Scored, fresh: int) -> dict[str, Tensor]:
     if (std := actor.distribution.std(scored.output)) is not None:
         measured["policy/std"] = std
     if actor.continuous:
-        action, (low, high) = scored.batch.action[-fresh:, : actor.continuous], actor.action_limits
+        action = scored.batch.action[-fresh:, : actor.continuous] + scored.batch.drift[-fresh:]
+        low, high = actor.action_limits
         measured["policy/clipped_actions"] = ((action < low) | (action > high)).float().mean()
     return measured
 

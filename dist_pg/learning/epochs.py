@@ -21,7 +21,7 @@ def train_actor(update: Update) -> Tensor:
         return optimizer.take_mean_norm()
     for draw in update.draws:
         update.shuffler.ranks.add_up(update.gradient(draw))
-        optimizer.step(update.lr, batch.config.learner.std_lr_factor)
+        optimizer.step(update.lr, update.std_lr_factor)
         optimizer.adapt_axes()
     return optimizer.take_mean_norm()
 
@@ -32,13 +32,13 @@ def train_critic(
     shuffler: Shuffler,
     *,
     inputs: Tensor,
-    elapsed: Tensor,
+    age: Tensor,
     targets: Tensor,
     samples: float,
     lr: float,
     graph: GraphedStep | None = None,
 ) -> None:
-    """It is the same under every estimator and rule. `targets` are in units of reward."""
+    """It is the same under every estimator and rule. `targets` leave the values' level out."""
     critic = networks.critic
     targets = critic.normalizer.standardize(targets)
     draws = shuffler.of_rows(len(targets), samples, targets.device)
@@ -48,9 +48,7 @@ def train_critic(
     for draw in draws:
         features = inputs.index_select(0, draw.rows)
         if unpacking.is_packed(features):
-            features = critic.features(
-                networks.actor.normalize(features), features, elapsed[draw.rows]
-            )
+            features = critic.features(networks.actor.normalize(features), features, age[draw.rows])
         with torch.enable_grad():
             error = loss.critic_loss(critic.standardized(features)[:, 0], targets[draw.rows])
             shuffler.ranks.add_up(optimizer.differentiate(draw.share * error))

@@ -5,7 +5,6 @@ new term of the loss: while one that is not in `TERMS` is on, the actor takes th
 tests/learning/test_fast_path.py holds these gradients to those of `loss.py`.
 """
 
-import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,7 +25,7 @@ from dist_pg.policies.distributions import Gaussian
 from dist_pg.policies.mlp import Scratch
 from dist_pg.policies.networks import Actor, Critic
 
-TERMS = {"surrogate", "entropy_bonus", "log_barrier", "mean_penalty"}
+TERMS = {"surrogate", "exploration", "entropy_bonus", "mean_penalty"}
 _NUMBERS = "reference", "coefficient", "lowest", "highest"  # the columns that they read
 
 Rates = Sequence[float | Tensor]  # In a CUDA graph they are tensors.
@@ -45,24 +44,24 @@ def train_actor(update: Update) -> None:
     packed = torch.cat([replay["action"], *(replay[name][:, None] for name in _NUMBERS)], 1)
 
     def step(tables: Sequence[Tensor], rates: Rates, share: float, scratch: Scratch) -> None:
-        (inputs, rest), (lr, std_lr_factor, entropy_weight) = tables, rates
+        (inputs, rest), (lr, std_lr_factor, price) = tables, rates
         action, numbers = rest[:, : -len(_NUMBERS)], rest[:, -len(_NUMBERS) :].unbind(1)
         forward = actor.mlp.forward_by_hand(inputs, scratch)
         output = actor.masked(forward.output, inputs)
         if type(actor.distribution) is Gaussian:
-            bonus = entropy_weight if "entropy_bonus" in terms else None
             log_std = actor.distribution.log_std
-            slope = _gaussian_slope(output, log_std, action, numbers, bonus, share, replay.config)
+            slope = _gaussian_slope(output, log_std, action, numbers, share)
+            _add_gaussian_terms(slope, output, log_std, price, share, replay)
         else:
             columns = dict(zip(_NUMBERS, numbers, strict=True), action=action)
-            batch = replace(replay, columns=columns, entropy_weight=entropy_weight)
+            batch = replace(replay, columns=columns, exploration_price=price)
             slope = _slope_by_autograd(batch, output, share)
         actor.mlp.backward(forward, slope, scratch)
         update.shuffler.ranks.add_up(optimizer.gradient)
         optimizer.step(lr, std_lr_factor)
 
-    rates = update.lr, settings.std_lr_factor, replay.entropy_weight
-    constants = *terms, settings.mean_penalty, settings.bonus_std_limit, settings.bonus_barrier
+    rates = update.lr, update.std_lr_factor, replay.exploration_price
+    constants = *terms, settings.mean_penalty, settings.entropy_bonus
     _run(step, optimizer, update.draws, [replay["inputs"], packed], rates, constants, update.graph)
 
 
@@ -114,11 +113,9 @@ def _gaussian_slope(
     log_std: Tensor,
     action: Tensor,
     numbers: Sequence[Tensor],
-    entropy_weight: float | Tensor | None,
     share: float,
-    config: Config,
 ) -> Tensor:
-    """The loss's gradient by `mean`; that by `log_std` goes into its `grad`.
+    """The surrogate's gradient by `mean`; that by `log_std` goes into its `grad`.
 
     With `z = (a - mean) / std`, that of `log pi` is `z / std` and, by the log std, `z^2 - 1`.
     """
@@ -133,13 +130,28 @@ def _gaussian_slope(
     by_log_prob = log_q.exp_().mul_(coefficient).masked_fill_(is_beyond, 0).mul_(-per_row)
     if log_std.grad is not None:
         torch.sub(square @ by_log_prob, by_log_prob.sum(), out=log_std.grad)
-        if entropy_weight is not None:
-            is_paid = log_std <= math.log(config.learner.bonus_std_limit)
-            log_std.grad -= is_paid.to(mean.dtype) * (entropy_weight * share)
-    slope = noise.mul_(by_log_prob).div_(std).T
-    if penalty := config.learner.mean_penalty:
-        slope.add_(mean, alpha=2 * penalty * per_row)
-    return slope
+    return noise.mul_(by_log_prob).div_(std).T
+
+
+def _add_gaussian_terms(
+    slope: Tensor,
+    mean: Tensor,
+    log_std: Tensor,
+    price: float | Tensor,
+    share: float,
+    replay: Minibatch,
+) -> None:
+    """To `slope` and to `log_std.grad`, the gradients of the other `TERMS`."""
+    settings, per_row = replay.config.learner, share / len(mean)
+    if settings.exploration:
+        outside = mean - mean.clamp(*replay.networks.actor.action_limits)
+        slope.add_(outside.mul_(price), alpha=2 * loss.OUTSIDE_WEIGHT * per_row)
+    if settings.exploration and log_std.grad is not None:
+        log_std.grad -= (log_std <= loss.WIDEST_LOG_STD).to(mean.dtype) * (price * share)
+    if settings.entropy_bonus and log_std.grad is not None:
+        log_std.grad -= settings.entropy_bonus * share
+    if settings.mean_penalty:
+        slope.add_(mean, alpha=2 * settings.mean_penalty * per_row)
 
 
 @torch.enable_grad()

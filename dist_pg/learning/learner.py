@@ -38,7 +38,8 @@ class Learner(BaseLearner):
 
     def snapshot(self) -> Snapshot:
         weights = {name: each.networks.actor.weights() for name, each in self.policies.items()}
-        return Snapshot(self.version, weights)
+        drift = {name: each.exploration.drift for name, each in self.policies.items()}
+        return Snapshot(self.version, weights, drift)
 
     def update(self, batches: Sequence[Batch[np.ndarray]]) -> dict[str, float]:
         fresh = grouped(batches)

@@ -6,9 +6,12 @@ from numbers import Real
 import numpy as np
 
 from dist_pg.config import Config
+from dist_pg.config.settings import MINIBATCH_RULES
 from dist_pg.errors import InputError, in_user_code
+from dist_pg.learning.counters import Counters
 from dist_pg.process import user_code
 
+AUTO_KL = 0.029  # for each update, before the schedule and the lag lower it
 # The KL of an update grows with the square of the learning rate, so an exponent of 1/2 would
 # correct the whole error at once. Half of that leaves out most of the measurement's noise.
 _STEERING_EXPONENT = 0.25
@@ -45,9 +48,32 @@ def lag_factor(fresh_lags: np.ndarray, config: Config) -> float:
 
 def next_kl_factor(factor: float, *, kl: float, target: float) -> float:
     """The factor for the next update, given the KL that the last one had under `factor`."""
-    if not target:
-        return factor
     correction = (target / kl) ** _STEERING_EXPONENT if kl > 0 else _LARGEST_CORRECTION
     factor *= min(max(correction, 1 / _LARGEST_CORRECTION), _LARGEST_CORRECTION)
     lowest, highest = _KL_FACTOR_RANGE
     return min(max(factor, lowest), highest)
+
+
+class KlSteering(Counters):
+    """It acts under `learner.target_kl`, and while `lr` is `auto`."""
+
+    kl_factor: float = 1.0
+
+    def __init__(self, *, is_plain_mlp: bool) -> None:
+        # Where the KL stays low, the rate rises to its cap. That would kill a CNN's units.
+        self._most_on_auto = 10.0 if is_plain_mlp else 1.0
+        self._target = self._most = 0.0
+
+    def factor(self, config: Config, schedule: float, lag_factor: float) -> float:
+        """For this update's learning rate."""
+        target, self._most = config.learner.target_kl, math.inf
+        if not target and "lr" in config.on_auto and config.update in MINIBATCH_RULES:
+            target, self._most = AUTO_KL * lag_factor, self._most_on_auto
+        # A batch that has grown stands for several updates.
+        self._target = (target or 0) * schedule * config.fresh_steps / config.sampling.fresh_steps
+        return min(self.kl_factor, self._most) if target else 1.0
+
+    def follow(self, kl: float) -> None:
+        if self._target:
+            factor = next_kl_factor(self.kl_factor, kl=kl, target=self._target)
+            self.kl_factor = min(factor, self._most)

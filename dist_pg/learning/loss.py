@@ -18,6 +18,8 @@ from dist_pg.learning.minibatch import Minibatch
 from dist_pg.learning.scoring import Scored
 from dist_pg.policies.constants import IMPOSSIBLE
 
+WIDEST_LOG_STD, OUTSIDE_WEIGHT = math.log(0.8), 8.0
+
 TermFunction = Callable[[Minibatch], Tensor]
 
 
@@ -80,33 +82,28 @@ def ratio_limits(scored: Scored, config: Config) -> dict[str, Tensor]:
     }
 
 
-def entropy_weight(config: Config, schedule: float) -> float:
-    """`beta = entropy_bonus + schedule * early_entropy_bonus`."""
-    return config.learner.entropy_bonus + schedule * config.learner.early_entropy_bonus
+@term(on=lambda config: config.learner.exploration)
+def exploration(batch: Minibatch) -> Tensor:
+    """`-price * mean(sum over the action's entries of b)`, where `b` is a log barrier.
 
-
-@term(on=lambda config: entropy_weight(config, schedule=1))
-def entropy_bonus(batch: Minibatch) -> Tensor:
-    """`-beta * mean(H(pi) - sum_i max(0, log(std_i / bonus_std_limit)))`."""
-    entropy = batch.policy.entropy()
-    if batch.policy.has_box:
-        excess = batch.policy.log_std - math.log(batch.config.learner.bonus_std_limit)
-        entropy = entropy - excess.relu().sum(-1)
-    return -batch.entropy_weight * entropy.mean()
-
-
-@term(on=lambda config: entropy_weight(config, schedule=1) and config.learner.bonus_barrier)
-def log_barrier(batch: Minibatch) -> Tensor:
-    """`-beta * bonus_barrier * mean(sum over choices of mean_a log pi(a))`, for the allowed `a`.
-
-    Unlike the entropy's, its pull on a value does not vanish as that value's probability does.
+    For a Box entry `b = log min(std, 0.8) - 8 * (how far the mean is out of range)^2`: noise that
+    is clipped costs nothing and finds nothing. For a choice, `b` is the mean log-probability of its
+    allowed values. Unlike the entropy's, that pull does not vanish as a value's probability does.
     """
-    if not batch.policy.has_choices:
-        return batch["reference"].new_zeros(())
-    log_probs = batch.policy.logits
-    is_allowed = log_probs > IMPOSSIBLE / 2
-    means = log_probs.where(is_allowed, 0).sum(-1) / is_allowed.sum(-1)
-    return -batch.entropy_weight * batch.config.learner.bonus_barrier * means.sum(-1).mean()
+    policy, barriers = batch.policy, []
+    if policy.has_box:
+        outside = policy.mean - policy.mean.detach().clamp(*batch.networks.actor.action_limits)
+        barriers.append(policy.log_std.clamp(max=WIDEST_LOG_STD) - OUTSIDE_WEIGHT * outside**2)
+    if policy.has_choices:
+        is_allowed = policy.logits > IMPOSSIBLE / 2
+        barriers.append(policy.logits.where(is_allowed, 0).sum(-1) / is_allowed.sum(-1))
+    return -batch.exploration_price * torch.cat(barriers, 1).sum(1).mean()
+
+
+@term(on=lambda config: config.learner.entropy_bonus)
+def entropy_bonus(batch: Minibatch) -> Tensor:
+    """`-entropy_bonus * mean(H(pi))`."""
+    return -batch.config.learner.entropy_bonus * batch.policy.entropy().mean()
 
 
 @term(on=lambda config: config.learner.mean_penalty)
@@ -120,7 +117,9 @@ def shared_critic(batch: Minibatch) -> Tensor:
     """Half the critic's loss, as a function of the encoder that it shares with the actor."""
     critic, encoded = batch.networks.critic, batch.encoded
     features = torch.cat([encoded, batch["critic_inputs"][:, encoded.shape[1] :]], 1)
-    target = critic.normalizer.standardize(batch["value_target"])
+    target = critic.normalizer.standardize(
+        critic.without_level(batch["value_target"], batch["age"])
+    )
     return 0.5 * critic_loss(critic.standardized(features)[:, 0], target)
 
 

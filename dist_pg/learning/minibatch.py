@@ -66,7 +66,7 @@ class Minibatch:
     config: Config
     env_steps: int
     schedule: float  # the share of their set values that the learning rates have now
-    entropy_weight: float | Tensor  # a tensor in a CUDA graph
+    exploration_price: float | Tensor  # a tensor in a CUDA graph
     extra_loss: "Callable[[Minibatch], Tensor] | None"
     columns: Mapping[str, Tensor]  # of the whole replay
     start_policy: tuple[Tensor, ...]  # likewise, as in `Scored`

@@ -69,13 +69,10 @@ class Optimizer:
                 # A convolution's kernel counts as a matrix with one row for each filter.
                 basis = Eigenbasis(gradient.flatten(1), settings.soap_width)
                 self._rotated.append(_RotatedMatrix(basis, *(part.flatten(1) for part in parts)))
-        self.is_log_std = torch.zeros_like(self.weights, dtype=torch.bool)
-        self._log_std_changes = []
-        marks, changes = map(self._by_parameter, (self.is_log_std, self._change))
-        for parameter, mark, change in zip(self.parameters, marks, changes, strict=True):
-            if any(parameter is log_std for log_std in log_stds):
-                mark.fill_(True)
-                self._log_std_changes.append(change)
+        changes = zip(self.parameters, self._by_parameter(self._change), strict=True)
+        self._log_std_changes = [
+            change for parameter, change in changes if any(parameter is x for x in log_stds)
+        ]
 
     def differentiate(self, loss: Tensor, *, again: bool = False) -> Tensor:
         """Overwrite `gradient` with that of `loss`. With `again`, its graph stays for another."""

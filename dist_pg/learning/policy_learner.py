@@ -1,7 +1,9 @@
 """One policy's update: replay -> score -> loss -> update rule, and the critic beside it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,18 +13,23 @@ from torch import Tensor
 from dist_pg.config import Config, LearnerConfig
 from dist_pg.config.settings import MINIBATCH_RULES
 from dist_pg.errors import TrainingError
+from dist_pg.estimators.inputs import Inputs
+from dist_pg.estimators.table import ESTIMATORS, traced_advantage
+from dist_pg.estimators.weights import effective_fraction
 from dist_pg.experience.batch import Batch, joined
-from dist_pg.learning import diagnostics, epochs, fast_path, learning_rate, loss
+from dist_pg.learning import centring, diagnostics, epochs, fast_path, learning_rate, loss
+from dist_pg.learning.counters import Counters
+from dist_pg.learning.exploration import Exploration
 from dist_pg.learning.extra_loss import ExtraLoss
 from dist_pg.learning.graphs import Fuse, GraphedStep
+from dist_pg.learning.horizon import Horizon
 from dist_pg.learning.interface import under
 from dist_pg.learning.minibatch import Minibatch
 from dist_pg.learning.optimizer import Optimizer
 from dist_pg.learning.replay import Replay
-from dist_pg.learning.reward_search import RewardSearch
 from dist_pg.learning.reward_size import RewardSize
 from dist_pg.learning.rules import RULES
-from dist_pg.learning.scoring import score
+from dist_pg.learning.scoring import Scored, score
 from dist_pg.learning.shuffling import Shuffler
 from dist_pg.learning.update import Update
 from dist_pg.learning.weight_profile import WeightProfile
@@ -35,6 +42,7 @@ from dist_pg.process import user_code
 # From this size on, the critic gets a thread of its own, and so any core that is idle. A smaller
 # one spends too much of its time in Python, which runs one thread at a time.
 WEIGHTS_FOR_A_THREAD = 15_000
+_STD_PACE = 2.0
 
 
 class Prepared(NamedTuple):
@@ -65,8 +73,10 @@ class PolicyLearner:
         if config.learner.cuda_graphs and device.type == "cuda" and shuffler.ranks.count == 1:
             self.use_graphs()
         self._profile = WeightProfile(device)
-        self._kl_factor = torch.ones((), dtype=torch.float64, device="cpu")
-        self._search, self._reward_size = RewardSearch(networks.actor), RewardSize(networks.critic)
+        self._reward_size = RewardSize(networks.critic)
+        self.horizon, self.exploration = Horizon(networks.critic.level), Exploration(networks.actor)
+        self._steering = learning_rate.KlSteering(is_plain_mlp=networks.actor.is_plain_mlp)
+        self._own_estimator_learns_by_td = False
         self._extra_loss = None
         if name := config.learner.extra_loss:
             self._extra_loss = ExtraLoss(user_code.load_function(name, "learner.extra_loss"))
@@ -84,19 +94,22 @@ class PolicyLearner:
         window, guides = self.replay.usable(version, config.lag_bound), self._draw_guides(config)
         batch, fresh_steps = joined([*guides, *window], torch.cat), sum(x.steps for x in fresh)
         has_restarted = self._reward_size.follow(batch, fresh_steps, config)
-        scored = score(self.networks, batch, config)
+        new, schedule = joined(fresh, torch.cat), learning_rate.scheduled(config, env_steps)
+        gamma = self.horizon.aim(new, config)
+        self.exploration.follow(new, config, schedule, self.horizon)
+        scored = self._score(batch, new, config, gamma)
         lags = np.repeat([version - x.version for x in window], [x.steps for x in window])
 
-        schedule = learning_rate.scheduled(config, env_steps)
-        lr_scale = schedule * learning_rate.lag_factor(lags[-fresh_steps:], config)
-        if config.learner.target_kl:
-            lr_scale *= self._kl_factor.item()
+        lag_factor = learning_rate.lag_factor(lags[-fresh_steps:], config)
+        lr_scale = schedule * lag_factor * self._steering.factor(config, schedule, lag_factor)
+        # The std is not steered: a narrower one lowers the rate, and would then stop itself.
+        std_lr_factor = _STD_PACE * math.sqrt(schedule) * lag_factor / lr_scale if lr_scale else 0
         replay = Minibatch(
             networks=self.networks,
             config=config,
             env_steps=env_steps,
             schedule=schedule,
-            entropy_weight=loss.entropy_weight(config, schedule),
+            exploration_price=self.exploration.price,
             extra_loss=self._extra_loss,
             columns=scored.columns() | loss.ratio_limits(scored, config),
             start_policy=scored.start_policy,
@@ -104,7 +117,9 @@ class PolicyLearner:
             rows=slice(None),
         )
         optimizer, graph = self.optimizers["actor"], self.graphs.get("actor")
-        update = Update(replay, scored, optimizer, self._shuffler, fresh_steps, lr_scale, graph)
+        update = Update(
+            replay, scored, optimizer, self._shuffler, fresh_steps, lr_scale, std_lr_factor, graph
+        )
         return Prepared(update, batch.steps - len(lags), lags, has_restarted)
 
     def train(self, prepared: Prepared, version: int) -> dict[str, float]:
@@ -117,13 +132,24 @@ class PolicyLearner:
         # Last, so that a snapshot's own batches are exactly on-policy at the next update.
         measured["outliers/observation_stds"] = self._update_normalizers(scored.batch, fresh)
         self._require_finite(version)
+        oldest = scored.weight[prepared.guide_steps :][:fresh]
+        measured["weights/oldest_ess"] = effective_fraction(oldest).nan_to_num(0)
+        # Learners must stay alike, though GPUs round differently and each measures for itself.
+        ranks = self._shuffler.ranks
+        for tensor in measured["weights/oldest_ess"], self.networks.critic.level.reward:
+            ranks.follow_first(tensor)
         metrics = diagnostics.read(measured, prepared.lags)
-        if target := config.learner.target_kl:
-            # A batch that has grown stands for several updates.
-            target *= update.replay.schedule * config.fresh_steps / config.sampling.fresh_steps
-            factor, kl = self._kl_factor.item(), metrics["policy/kl"]
-            self._kl_factor.fill_(learning_rate.next_kl_factor(factor, kl=kl, target=target))
+        self._steering.follow(metrics["policy/kl"])
+        if "learner.window" in config.on_auto:
+            self.replay.follow(metrics["weights/oldest_ess"])
+        for controller in self._controllers().values():
+            controller.follow_first(ranks, oldest.device)
         return metrics | {
+            "exploration/price": self.exploration.price,
+            "exploration/need": max(self.exploration.need, 0),
+            "exploration/drift": float(self.exploration.drift.max(initial=0)),
+            "critic/noise": self.horizon.noise,
+            "learner/gamma": self.networks.critic.level.gamma.item(),
             "learner/lr": update.lr,
             "learner/passes": config.learner.passes,
             "learner/replay_steps": scored.batch.steps,
@@ -131,8 +157,9 @@ class PolicyLearner:
         }
 
     def state(self) -> dict[str, Tensor]:
-        """The live tensors."""
+        """Most of its tensors are the live ones."""
         parts = {"networks": self.networks.state_dict(), **self._counters()}
+        parts |= {name: each.state() for name, each in self._controllers().items()}
         parts |= {f"optimizer.{name}": each.state() for name, each in self.optimizers.items()}
         return {f"{part}.{name}": parts[part][name] for part in parts for name in parts[part]}
 
@@ -140,17 +167,44 @@ class PolicyLearner:
         self.networks.load_state_dict(under("networks.", tensors))
         for name, optimizer in self.optimizers.items():
             optimizer.restore(under(f"optimizer.{name}.", tensors))
+        for name, controller in self._controllers().items():
+            controller.restore(under(f"{name}.", tensors))
         for part, own in self._counters().items():
             for name, tensor in under(f"{part}.", tensors).items():
                 own[name].copy_(tensor)
 
     def _counters(self) -> dict[str, dict[str, Tensor]]:
+        return {"profile": self._profile.sums, "reward_size": self._reward_size.state()}
+
+    def _controllers(self) -> dict[str, Counters]:
         return {
-            "profile": self._profile.sums,
-            "step_size": {"kl_factor": self._kl_factor},
-            "search": {"informative_updates": self._search.informative_updates},
-            "reward_size": self._reward_size.state(),
+            "step_size": self._steering,
+            "horizon": self.horizon,
+            "exploration": self.exploration,
         }
+
+    def _score(
+        self, batch: Batch[Tensor], fresh: Batch[Tensor], config: Config, gamma: float
+    ) -> Scored:
+        critic, row = self.networks.critic, ESTIMATORS.get(config.estimator)
+        adjusted: list[Inputs] = []
+
+        def adjust(given: Inputs) -> Inputs:
+            # Other targets than TD's would be at odds with the centring, after the first update.
+            by_td = not row.is_monte_carlo if row else self._own_estimator_learns_by_td
+            if by_td or not critic.normalizer.count:
+                is_weighted = not row or row.is_weighted
+                given = centring.follow(critic.level, given, batch, is_weighted=is_weighted)
+            self.horizon.follow(fresh, given.last_steps(fresh.steps))
+            adjusted.append(given)
+            gloom = self.exploration.gloom if row and by_td else 0
+            return replace(given, reward=given.reward - gloom)
+
+        scored = score(self.networks, batch, config, gamma, adjust)
+        if not row:
+            targets = traced_advantage(adjusted[0]).value_target
+            self._own_estimator_learns_by_td = torch.allclose(scored.value_target, targets)
+        return scored
 
     def _train_both(self, prepared: Prepared) -> dict[str, Tensor]:
         update = prepared.update
@@ -175,31 +229,29 @@ class PolicyLearner:
 
     def _train_actor(self, update: Update) -> dict[str, Tensor]:
         config, ranks = update.replay.config, self._shuffler.ranks
-        searches = config.learner.search_for_reward and update.lr * config.learner.std_lr_factor
-        widened = self._search.wider_log_stds(update.scored.batch) if searches else []
         gradient_norm = RULES[config.update](update)
-        for log_std, value in widened:
-            log_std.copy_(value)
         measured = diagnostics.of_update(update) | {"gradient_norm/actor": gradient_norm}
         # The fast path never computes its own terms' values, so no run logs those.
         for name in update.term_values.keys() - fast_path.TERMS:
             measured[f"loss/{name}"] = torch.stack(update.term_values[name]).mean()
-        # Learners must stay alike, though GPUs round differently and each measures for itself.
         ranks.follow_first(update.optimizer.weights)
-        ranks.follow_first(measured["policy/kl"])
         return measured
 
     def _train_critic(self, prepared: Prepared) -> dict[str, Tensor]:
         update, optimizer = prepared.update, self.optimizers["critic"]
-        settings, targets = update.replay.config.learner, update.scored.value_target
+        settings, critic = update.replay.config.learner, self.networks.critic
+        values, age = update.scored.value_target, update.scored.batch.age
+        if settings.critic_lr * update.replay.schedule:
+            centring.take_over(critic.level, values, age)
+        targets = critic.without_level(values, age)
         new = torch.cat([targets[: prepared.guide_steps], targets[-update.fresh_steps :]])
-        self.networks.critic.rescale(new)
+        critic.rescale(new)
         epochs.train_critic(
             self.networks,
             optimizer,
             self._shuffler,
             inputs=update.scored.critic_inputs,
-            elapsed=update.scored.batch.elapsed,
+            age=age,
             targets=targets,
             samples=settings.critic_passes * update.fresh_steps,
             lr=settings.critic_lr * update.replay.schedule,

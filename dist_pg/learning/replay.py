@@ -1,4 +1,4 @@
-"""The window of recent batches, bounded by size and by age."""
+"""The window of recent batches, bounded by size, by age and by how much they still say."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from dist_pg.experience.batch import Batch
+
+# Below this effective sample size, the oldest steps only hold the policy back.
+LEAST_ESS = 0.5
 
 
 class Replay:
@@ -22,3 +25,9 @@ class Replay:
         """What a learner at `version` may train on, oldest first."""
         batches = (batch for update in self._updates for batch in update)
         return [batch for batch in batches if version - batch.version <= max_lag]
+
+    def follow(self, oldest_ess: float) -> None:
+        """With a low one, the next update's window is shorter by one than this one's."""
+        if oldest_ess < LEAST_ESS:
+            for _ in range(min(2, len(self._updates) - 1)):
+                self._updates.popleft()

@@ -1,7 +1,8 @@
 """Today's view of stored steps: ratios, values, weights and returns, computed anew at each use."""
 
 import copy
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -42,10 +43,14 @@ class Scored:
 
 
 @torch.no_grad()
-def score(networks: ActorCritic, batch: Batch[Tensor], config: Config) -> Scored:
-    if not (config.policy.critic_sees_time and "gamma" in config.on_auto):
-        # The task is then taken to go on past its time limit.
-        batch = replace(batch, elapsed=batch.elapsed * 0, final_elapsed=batch.final_elapsed * 0)
+def score(
+    networks: ActorCritic,
+    batch: Batch[Tensor],
+    config: Config,
+    gamma: float,
+    adjusted: Callable[[Inputs], Inputs] = lambda given: given,
+) -> Scored:
+    """The estimator gets what `adjusted` makes of its inputs."""
     inputs, critic_inputs, output, value, last_memory = assess(networks, batch)
     log_prob = networks.actor.distribution.log_prob(output, batch.action)
     log_ratio = log_prob - batch.log_prob
@@ -57,18 +62,22 @@ def score(networks: ActorCritic, batch: Batch[Tensor], config: Config) -> Scored
         next_value=value.roll(-1).index_copy_(0, last_rows(batch), final_value),
         terminated=batch.terminated,
         truncated=batch.last,
-        gamma=config.gamma,
+        gamma=gamma,
         gae_lambda=config.gae_lambda,
         weight_cap=config.weight_cap,
         trace_cap=config.trace_cap,
         prefix_decay=config.prefix_decay,
     )
+    given = adjusted(given)
+    value = given.value
     terms = _terms(config.estimator, given)
     weight = weights.scaled_to_mean_one(terms.log_weight)
     if config.estimator in MONTE_CARLO:
         advantage = terms.returns - baseline(config, terms.returns, value, batch)
     else:
         advantage = terms.returns - (weight * terms.returns).mean()
+        # Of equal returns only the rounding is left, which must not be scaled up.
+        advantage *= terms.returns.max() > terms.returns.min()
     size = (weight * advantage.double().square()).mean().sqrt().to(advantage.dtype)
     advantage = advantage / size.clamp(min=torch.finfo(size.dtype).tiny)
     return Scored(

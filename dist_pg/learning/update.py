@@ -25,6 +25,7 @@ class Update:
     shuffler: Shuffler
     fresh_steps: int
     lr_scale: float  # multiplies `lr` and `learner.kl_budget`
+    std_lr_factor: float  # a trainable std's learning rate, as a multiple of the rest's
     graph: GraphedStep | None = None
     term_values: dict[str, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
 

@@ -9,7 +9,6 @@ from dist_pg.config.layers import Settings
 from dist_pg.config.settings import dotted
 from dist_pg.estimators.table import WHOLE_EPISODES
 from dist_pg.spaces import Outline
-from dist_pg.spaces.observations import is_dense
 
 
 def of_release(version: int, run: Settings, task: Outline | None) -> Settings:
@@ -42,14 +41,7 @@ def _derived_by_2(run: Settings, task: Outline) -> Settings:
     }
     if boxes:
         values["gae_lambda"] = 0.9
-        values |= {"policy.initial_std": 0.6, "learner.std_lr_factor": 1} if boxes < 6 else {}
-        bonus = {"early_entropy_bonus": float(f"{min(6e-6 * math.sqrt(steps), 0.015):.2g}")}
-        bonus["bonus_std_limit"] = 1 if boxes < 6 else 0.5
-    elif any(map(is_dense, spaces.observations.leaves)):
-        bonus = {"early_entropy_bonus": 0.01}
-    else:
-        bonus = {"early_entropy_bonus": 0.08, "bonus_barrier": 2}
-    values |= {} if run["learner.entropy_bonus"] else dotted({"learner": bonus})
+        values |= {"policy.initial_std": 0.6} if boxes < 6 else {}
     if spaces.rows.has_pixels and run["update"] in ("clip", "ppo"):
         values |= {"gamma": 0.99, "policy.shared_encoder": True}
         values |= {"learner.minibatch": 256, "learner.window": 1, "learner.passes": 3}

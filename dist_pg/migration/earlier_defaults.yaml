@@ -34,8 +34,7 @@
     {steps: 1000000, estimator: causal, gamma: 0.995, gae_lambda: 0.95,
      sampling: {whole_episodes: false},
      policy: {initial_std: 0.45, shared_encoder: false, critic_only: [], widest_action_range: 1e30},
-     learner: {passes: 6, critic_passes: 4, max_reuse: 4, std_lr_factor: 4, behavior_bound: 1.5,
-               early_entropy_bonus: 0, bonus_std_limit: .inf, bonus_barrier: 0},
+     learner: {passes: 6, critic_passes: 4, max_reuse: 4, behavior_bound: 1.5},
      evaluation: {every: 60, timeout: 60}}
   CartPole-v1: {steps: 200000}
   InvertedPendulum-v5: {steps: 200000}
@@ -46,7 +45,7 @@
   Ant-v5: {gamma: 0.99}
   Swimmer-v5:
     {gamma: 0.9999, gae_lambda: 0.995, sampling: {envs: 4, fresh_steps: 4096}, policy: {initial_std: 1},
-     learner: {minibatch: 512, std_lr_factor: 0.25, max_reuse: 1}}
+     learner: {minibatch: 512, max_reuse: 1}}
   Go1JoystickFlatTerrain-v1:
     {steps: 8000000, gamma: 0.99, sampling: {envs: 64}, policy: {critic_only: [privileged_state], initial_std: 0.2}}
   ppo: {estimator: gae}

@@ -1,19 +1,25 @@
 """Checkpoints of formats 1 and 2, with the policies that callbacks stored in them."""
 
+import base64
 import re
 from typing import Any
 
+import safetensors.torch
+import torch
 from gymnasium.spaces import Box
 from torch import Tensor
 
 from dist_pg.config.layers import Settings
 from dist_pg.config.settings import CHOSEN
 from dist_pg.experience.batch import MAIN_POLICY
+from dist_pg.learning.exploration import SEARCH_IS_OVER
 from dist_pg.migration import stored_settings
+from dist_pg.policies.value_level import ValueLevel
 from dist_pg.spaces import Outline, Spaces, as_json
 from dist_pg.spaces.leaves import leaves_of
 
 _GUESSES_OF_FORMAT_1 = {"widest_action_range": 1e6, "action_scale": 1.0, "images": "bounded"}
+_UPDATES_TO_END_A_SEARCH = 20
 
 Tensors = dict[str, Tensor]
 
@@ -30,6 +36,12 @@ def upgraded(header: Settings, tensors: Tensors) -> tuple[Settings, Tensors, str
         re.sub(r"^agent\.", "networks.", re.sub(r"^adam\.", "optimizer.", name)): tensor
         for name, tensor in tensors.items()
     }
+    renamed |= _no_level("networks.")
+    if (
+        renamed.pop("search.informative_updates", _UPDATES_TO_END_A_SEARCH)
+        >= _UPDATES_TO_END_A_SEARCH
+    ):
+        renamed["exploration.need"] = torch.tensor(SEARCH_IS_OVER, dtype=torch.float64)
     changes = {
         "config": settings,
         "spaces": spaces.to_json(),
@@ -46,6 +58,11 @@ def upgraded_settings(before: Settings, task: Outline) -> tuple[Settings, str | 
     if is_unmasked:  # It may have one in its info or behind a wrapper, which was passed over.
         settings[CHOSEN]["action_mask"] = "none"
     return settings, notice
+
+
+def _no_level(prefix: str) -> Tensors:
+    """The critic's network gave the whole value."""
+    return dict(ValueLevel().state_dict(prefix=f"{prefix}critic.level."))
 
 
 def _spaces(stored: Settings) -> Spaces:
@@ -93,7 +110,9 @@ def _with_todays_policies(encoded: Any) -> Any:
     kept = {
         name: settings[name] for name in settings if f"policy.{name}" not in stored_settings.REMOVED
     }
+    weights = safetensors.torch.load(base64.b64decode(encoded["weights"])) | _no_level("")
     return encoded | {
+        "weights": base64.b64encode(safetensors.torch.save(weights)).decode(),
         "policy": kept | {"images": spaces.guesses.images, "critic_sees_time": False},
         "spaces": spaces.to_json(),
     }

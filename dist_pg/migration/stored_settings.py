@@ -8,6 +8,13 @@ from dist_pg.errors import InputError
 from dist_pg.migration import earlier_choices
 from dist_pg.spaces import Outline
 
+_OF_EXPLORATION = (
+    "learner.early_entropy_bonus",
+    "learner.bonus_std_limit",
+    "learner.bonus_barrier",
+    "learner.search_for_reward",
+    "learner.std_lr_factor",
+)
 # The settings that are gone, with what holds in their place.
 REMOVED = {
     "learner.soap_layers": "SOAP serves every layer",
@@ -15,6 +22,7 @@ REMOVED = {
     "sampling.pass_index": "a parameter `index` with no default gets a number, as does `auto`",
     "sampling.grow_batch": "the batch can grow only while sampling.fresh_steps is auto",
     "policy.keep_std": "init_from brings its std only while policy.initial_std is auto",
+    **dict.fromkeys(_OF_EXPLORATION, "the run steers its own noise, scaled by learner.exploration"),
 }
 _KEPT_AS_FACTS = "grow_batch", "keep_std", "pass_index"
 _BOUNDED = "an image needs no bounds, and is scaled by what the run has seen"
@@ -43,6 +51,8 @@ def upgraded(settings: Settings, task: Outline | None = None) -> tuple[Settings,
             dropped |= {"learner.soap_layers": "mlp", "policy.robust_moments": False}
             dropped |= {"sampling.pass_index": False}
         chosen = _left_to_the_run(int(version), values, dropped, task)
+    elif dropped.get("learner.early_entropy_bonus") == 0:  # Its user asked for no bonus.
+        values["learner.exploration"] = 0
     asked = nested(values | dict.fromkeys(chosen, AUTO))
     return asked | {CHOSEN: nested(chosen)}, _notice(int(version), dropped)
 
@@ -63,7 +73,7 @@ def _left_to_the_run(
         values["max_lag"] = AUTO
     # A release gave no seed to a function, and let normalizing wrappers act.
     chosen["env_supplied"] = ["index"] if dropped.get("sampling.pass_index", True) else []
-    chosen["raw_values"] = False
+    chosen["raw_values"] = chosen["policy.critic_sees_time"] = False
     # These two switches were how a release noted that the user had given a value.
     if dropped.get("policy.keep_std") is False:
         chosen.pop("policy.initial_std", None)
@@ -81,7 +91,10 @@ def _notice(version: int, dropped: Settings) -> str | None:
     changes = [
         (REMOVED | {"policy.images": _BOUNDED})[name]
         for name, value in dropped.items()
-        if value in (False, "mlp", "bounded") and not name.endswith(_KEPT_AS_FACTS)
+        if name in _OF_EXPLORATION
+        or (value in (False, "mlp", "bounded") and not name.endswith(_KEPT_AS_FACTS))
     ]
-    effect = f"From now on {'; '.join(changes)}." if changes else "That changes nothing."
+    effect = (
+        f"From now on {'; '.join(dict.fromkeys(changes))}." if changes else "That changes nothing."
+    )
     return f"Settings of config version {version} are dropped: {', '.join(dropped)}. {effect}"

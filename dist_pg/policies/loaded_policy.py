@@ -69,15 +69,18 @@ class Policy:
         return self._spaces.actions.decode_stacked(self._choose(output, deterministic))
 
     @torch.no_grad()
-    def value(self, observation: Any) -> float:
-        """The expected discounted return, in units of reward. Ask before `act` remembers it."""
+    def value(self, observation: Any, *, step: int = 0) -> float:
+        """The expected discounted return, in units of reward. Ask before `act` remembers it.
+
+        Where the run took its time limit for the end, that is of the steps left after `step`.
+        """
         encoded = self._spaces.observations.encode(observation)[None]
         usable.require_in_space(self._spaces, encoded)
-        features, _ = self._actor.step(torch.from_numpy(encoded), self._memory)
-        critic_features = self._networks.critic_features(
-            features, torch.from_numpy(encoded), torch.zeros(1)
-        )
-        return self._networks.critic(critic_features).item()
+        seen, age = torch.from_numpy(encoded), torch.tensor([step])
+        features, _ = self._actor.step(seen, self._memory)
+        critic = self._networks.critic
+        value = critic(self._networks.critic_features(features, seen, age), age)
+        return (value * critic.level.going_on(age, torch.tensor(True))).item()
 
     def _with_key(self, observation: Any) -> Any:
         """Where `policy.critic_only` leaves the actor one key, its value alone will do."""

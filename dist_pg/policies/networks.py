@@ -1,7 +1,5 @@
 """The networks that the learner trains: an actor and a critic."""
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -15,9 +13,10 @@ from dist_pg.policies.constants import IMPOSSIBLE
 from dist_pg.policies.memory import Sequences, unroll
 from dist_pg.policies.mlp import Mlp
 from dist_pg.policies.normalizer import Normalizer
+from dist_pg.policies.value_level import ValueLevel
 from dist_pg.spaces import Spaces
 
-_UNIT_VARIANCE = math.sqrt(12)  # for what is uniform over a range of 1
+_REMEMBERED_UPDATES = 50
 
 
 class Actor(nn.Module):
@@ -121,7 +120,7 @@ class Actor(nn.Module):
 
 
 class Critic(nn.Module):
-    """Values in units of reward, from a network that learns them standardized.
+    """Values in units of reward: their `level`, and a network that learns the rest standardized.
 
     It reads the actor's features, or with a shared encoder what that makes of them, and then
     whatever is for the critic only, with the time last.
@@ -129,7 +128,7 @@ class Critic(nn.Module):
 
     def __init__(self, spaces: Spaces, config: PolicyConfig, actor: Actor) -> None:
         super().__init__()
-        self.normalizer = Normalizer(())
+        self.normalizer, self.level = Normalizer(()), ValueLevel()
         self.shares_encoder = config.shared_encoder
         self.encoder = (
             None if self.shares_encoder else encoders.for_observations(spaces.of_actor, config)
@@ -151,14 +150,13 @@ class Critic(nn.Module):
         )
         self.is_plain_mlp = self.encoder is None
 
-    def features(self, of_actor: Tensor, observation: Tensor, elapsed: Tensor) -> Tensor:
-        """`elapsed` is the share of the time limit that has passed."""
+    def features(self, of_actor: Tensor, observation: Tensor, age: Tensor) -> Tensor:
         parts = []
         if self.own_normalizer:
             own = self.own_normalizer.standardize(self._own_part(observation))
             parts.append(own.clamp_(-self._clip, self._clip))
         if self._sees_time:
-            parts.append((elapsed.clamp(max=1)[:, None] - 0.5) * _UNIT_VARIANCE)
+            parts.append(self.level.clock(age)[:, None].to(of_actor.dtype))
         return torch.cat([of_actor, *parts], 1) if parts else of_actor
 
     def update_normalizer(self, observation: Tensor) -> Tensor:
@@ -171,27 +169,35 @@ class Critic(nn.Module):
     def _own_part(self, observation: Tensor) -> Tensor:
         return unpacking.reals(observation, self._rows)[:, -self._own_features :]
 
-    def forward(self, features: Tensor) -> Tensor:
-        return self.normalizer.restore(self.standardized(features).squeeze(-1))
+    def forward(self, features: Tensor, age: Tensor) -> Tensor:
+        rest = self.normalizer.restore(self.standardized(features).squeeze(-1))
+        return rest + self.level(age).to(rest.dtype)
+
+    def without_level(self, values: Tensor, age: Tensor) -> Tensor:
+        """What the network has to give for these values."""
+        return (values - self.level(age)).to(values.dtype)
 
     def standardized(self, features: Tensor) -> Tensor:
         return self.mlp(self.encoder(features) if self.encoder else features)
 
     @torch.no_grad()
     def rescale(self, targets: Tensor) -> None:
-        """Add targets to the running moments, and undo the change in the last layer (PopArt)."""
+        """Add the network's targets to its running moments, and undo the change in the last layer
+        (PopArt). Old targets fade, since the horizon and the policy change their size."""
         normalizer, (weight, bias) = self.normalizer, self.mlp.layers[-1]
         old_scale, old_level = normalizer.scale.clone(), normalizer.restore(bias)
         has_learned = normalizer.count > 0
+        normalizer.count.clamp_(max=_REMEMBERED_UPDATES * len(targets))
         normalizer.update(targets)
         weight *= old_scale / normalizer.scale
         # A critic that has learned nothing yet starts from the targets' mean.
         bias.copy_(normalizer.standardize(old_level).where(has_learned, 0))
 
     @torch.no_grad()
-    def restart(self, value: float) -> None:
-        """Give this value everywhere, with no memory of any scale. Hidden layers stay."""
-        self.normalizer.forget(shift=value)
+    def restart(self) -> None:
+        """Give 0 everywhere, with no memory of any scale. Hidden layers stay."""
+        self.normalizer.forget()
+        self.level.reward.zero_()
         for parameter in self.mlp.layers[-1]:
             parameter.zero_()
 
@@ -205,10 +211,10 @@ class ActorCritic(nn.Module):
             self.critic = Critic(spaces, config, self.actor)
         self.config = config
 
-    def critic_features(self, features: Tensor, observation: Tensor, elapsed: Tensor) -> Tensor:
+    def critic_features(self, features: Tensor, observation: Tensor, age: Tensor) -> Tensor:
         """From the actor's features and the observations behind them."""
         of_actor = self.actor.encode(features) if self.critic.shares_encoder else features
-        return self.critic.features(of_actor, observation, elapsed)
+        return self.critic.features(of_actor, observation, age)
 
     def update_normalizers(self, observation: Tensor) -> Tensor:
         """Returns the farthest outlier that they left out, in standard deviations, or 0."""

@@ -101,11 +101,10 @@ class Normalizer(nn.Module):
         distance = self.standardize(rows).abs_().where(self.variance > 0, 0).max()
         return distance.where(distance > OUTLIER_STDS, 0)
 
-    def forget(self, shift: float) -> None:
+    def forget(self) -> None:
         """The next `update` starts the moments anew."""
-        for moment in (self.count, self.mean, self.variance):
+        for moment in (self.count, self.mean, self.variance, self.shift):
             moment.zero_()
-        self.shift.fill_(shift)
         self.scale.fill_(1)
 
     def standardize(self, value: Tensor) -> Tensor:

@@ -33,6 +33,8 @@ class Totals:
     ess_sum: float = 0.0
     best_return: float | None = None  # in evaluation
     evaluation_return: float | None = None  # in the latest one
+    random_return: float | None = None  # on the task of that evaluation, once the run has ended
+    diagnosis: str | None = None  # if it has ended no better than that
     estimate: Sequence[float] | None = None  # return and length by the life table, if it is in use
     are_returns_outdated: bool = False  # Not all of them are of the present task.
 

@@ -28,9 +28,14 @@ class Recording:
         self.steps = 0  # that count
 
     def add(
-        self, observation: np.ndarray, output: np.ndarray, action: np.ndarray, step: Step
+        self,
+        observation: np.ndarray,
+        output: np.ndarray,
+        action: np.ndarray,
+        drift: np.ndarray,
+        step: Step,
     ) -> None:
-        self._acted.append((observation, output, action))
+        self._acted.append((observation, output, action, drift))
         self._steps.append(step)
         self.steps += len(action) if step.counted is None else int(step.counted.sum())
 
@@ -72,7 +77,7 @@ class Recording:
         `latest` has each lane's observation after the last step.
         """
         steps, first = self._steps, self._first
-        observation, output, action = map(np.stack, zip(*self._acted, strict=True))
+        observation, output, action, drift = map(np.stack, zip(*self._acted, strict=True))
         counted = np.stack([self._counted(step) for step in steps])
         kept, last_time = counted.any(0), len(steps) - 1 - counted[::-1].argmax(0)
         unfinished = {
@@ -91,6 +96,7 @@ class Recording:
             version=version,
             observation=observation,
             action=action,
+            drift=drift,
             log_prob=log_prob,
             reward=np.stack([step.reward for step in steps], dtype=np.float32),
             terminated=np.stack([step.terminated for step in steps]),

@@ -22,6 +22,7 @@ from dist_pg.experience.delivery import Delivery
 from dist_pg.experience.snapshot import Snapshot
 from dist_pg.policies.numpy_policy import NumpyPolicy
 from dist_pg.process.caller_state import seed_global_generators
+from dist_pg.sampling.drift import Drift
 from dist_pg.sampling.held_actions import HeldActions
 from dist_pg.sampling.recording import First, Recording, padded
 from dist_pg.sampling.seeds import Seeds
@@ -77,6 +78,7 @@ class Sampler:
             NumpyPolicy(task.spaces, config.policy),
             config.policy.memory,
         )
+        self._drift = Drift(task.spaces.actions.continuous, self._generator)
         stride = config.sampling.envs_per_worker or MAX_ENVS_PER_WORKER
         self._env_seeds = seeds.environments(worker, stride=stride)
         self._spoilage = Spoilage(task.spaces.rows, worker)
@@ -120,6 +122,7 @@ class Sampler:
         """
         started, spoiled_before = time.perf_counter(), self._spoilage.count
         self._policy.adopt(snapshot.policies[MAIN_POLICY])
+        self._drift.std[:] = snapshot.drift.get(MAIN_POLICY, 0)
         episodes: list[tuple[float, int]] = []
         self._ended_revisions = []
         recording = self._last_steps(fragment, episodes) or self._fragment(fragment, episodes)
@@ -190,14 +193,16 @@ class Sampler:
         policy, memory_before = self._policy, self._memory
         output, self._memory = policy.output(self._observation, memory_before)
         action = policy.sample(output, self._generator)
+        drift, sent = self._drift.step(self._episode_length == 0), action.copy()
+        sent[:, : drift.shape[1]] += drift
         with answers.from_a_simulator():
-            step = self._envs.step(self._task.spaces.actions.decode(action), active)
+            step = self._envs.step(self._task.spaces.actions.decode(sent), active)
         if step.held is not None:
             self._held.follow(
                 step.held, policy, output, action, memory_before, self._memory, recording
             )
         if (lanes := len(step.reward)) > len(action):
-            output, action = padded(output, lanes), padded(action, lanes)
+            output, action, drift = (padded(each, lanes) for each in (output, action, drift))
             recording.widen(lanes)
             self._keep_lanes(len(self._observation), lanes)
         step, spoiled = self._spoilage.screen(step)
@@ -205,7 +210,7 @@ class Sampler:
             if self._episode_length[lane]:
                 recording.drop_episode(lane)
             self._abandon_episode(lane)
-        recording.add(self._observation, output, action, step)
+        recording.add(self._observation, output, action, drift, step)
         return self._advance(step)
 
     def _new_recording(self) -> Recording:

@@ -124,10 +124,13 @@ class Attempt:
                     step = f"{checkpoints.newest.state.env_steps:,}"
                     log.warning("An update failed, so the newest checkpoint is of step %s.", step)
             evaluator.finish(checkpoints.current, self._save_last_artifacts, self._watch.tick)
+            evaluator.compare_with_random(state.config, self._watch.tick)
         checkpoints.save()  # again, with the last evaluation's outcome
         advice.after_training(state.config, state.meter)
         if self._tracker.is_local:
             log.info("To see the curves: dist-pg ui %s", shlex.quote(str(self._folder.path)))
+        if state.meter.totals.diagnosis:
+            log.warning("%s", state.meter.totals.diagnosis)
 
     def _after_update(self, evaluator: Evaluator) -> None:
         with interrupts.deferred():
@@ -206,4 +209,6 @@ class Attempt:
             worker_restarts=meter.totals.worker_restarts,
             device=learner.device_type,
             evaluation_return=meter.totals.evaluation_return,
+            random_return=meter.totals.random_return,
+            diagnosis=meter.totals.diagnosis,
         )

@@ -99,7 +99,4 @@ def _guides(config: Config, task: Task) -> list[Batch[np.ndarray]]:
     dataset = datasets.read(config.guide.dataset, task.folders)
     episodes = dataset.episodes_for(task.spaces, config.env)
     dataset.require_log_probs()
-    return [
-        as_batch([each], task.spaces, config.policy.memory, task.longest_episode)
-        for each in episodes
-    ]
+    return [as_batch([each], task.spaces, config.policy.memory) for each in episodes]

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -12,10 +13,11 @@ from typing import Any, NamedTuple
 from dist_pg.config import Config
 from dist_pg.envs.protocol import EVALUATION_INDEX
 from dist_pg.envs.task import Task
-from dist_pg.evaluation import in_environment, video
+from dist_pg.evaluation import in_environment, random_play, video
 from dist_pg.evaluation.in_environment import Evaluation
 from dist_pg.policies.player import Player
 from dist_pg.process import child_process, interrupts
+from dist_pg.progress import verdict
 from dist_pg.progress.meter import Meter
 from dist_pg.storage import plain_data
 from dist_pg.storage.checkpoints import CallbackData, Checkpoint
@@ -59,12 +61,19 @@ class Evaluator:
         self._shown_attributes: dict[str, Any] | None = None
         self._failures = 0  # in a row
         self._failure: Exception | None = None
+        self._latest: tuple[Checkpoint, Evaluation] | None = None
+        self._random: tuple[dict[str, Any], Future[list[float]]] | None = (
+            None  # with its attributes
+        )
+        meter.totals.random_return = meter.totals.diagnosis = None
 
     def collect_if_done(self, callback_data: CallbackData) -> None:
         """Call it after each update. Callbacks stop seeing an evaluation once the task changes."""
+        attributes = callback_data.attributes_besides(self._config.evaluation.env_kwargs)
         if self._start_up_seconds is None:
             self._start_up_seconds = time.monotonic() - self._started_at
-        attributes = callback_data.attributes_besides(self._config.evaluation.env_kwargs)
+            if self._evaluating:
+                self._random_returns(attributes)  # now, so that the end need not wait for them
         if self._shown_attributes not in (None, attributes):
             self._hide_from_callbacks()
         self._shown_attributes = attributes
@@ -100,6 +109,29 @@ class Evaluator:
             players = now.player(), self._best.rival_of(now)
             self._record(now, self._judge(*players, self._task_of(now), in_this_process=is_here))
 
+    def compare_with_random(self, config: Config, while_waiting: Callable[[], None]) -> None:
+        """After `finish`. It notes the outcome in the totals, unless either side has failed."""
+        if self._failures or not self._latest:
+            return
+        (checkpoint, found), totals = self._latest, self._meter.totals
+        attributes = evaluated_attributes(checkpoint)
+        played = self._random_returns(attributes)
+        while not wait([played], _POLL_SECONDS).done:
+            while_waiting()
+        if (error := played.exception()) or not all(map(math.isfinite, played.result())):
+            log.info("No comparison with random actions: %s", error or "a reward is not finite.")
+            return
+        is_alike = not (config.evaluation.env_kwargs or totals.are_returns_outdated)
+        random = verdict.Returns.of(played.result())
+        totals.random_return = random.mean
+        totals.diagnosis = verdict.diagnosis(
+            config,
+            self._folder.read_metrics(),
+            random=random,
+            evaluation=verdict.Returns(found.return_mean, found.return_std, found.episodes),
+            training=verdict.Returns.of(totals.returns) if is_alike and totals.returns else None,
+        )
+
     def close(self) -> None:
         self._cancel.set()
         self._thread.shutdown()
@@ -112,9 +144,26 @@ class Evaluator:
                 now, self._thread.submit(self._play, *players, self._task_of(now), step)
             )
 
+    def _random_returns(self, attributes: dict[str, Any]) -> Future[list[float]]:
+        """They are played once for each task."""
+        if not self._random or self._random[0] != attributes:
+            play = functools.partial(
+                random_play.returns,
+                self._task_with(attributes),
+                seed=self._config.seed,
+                episode_limit=self._config.sampling.episode_limit,
+                index=EVALUATION_INDEX,
+            )
+            played = self._thread.submit(lambda: child_process.call(play, **self._limits()))
+            self._random = attributes, played
+        return self._random[1]
+
     def _task_of(self, checkpoint: Checkpoint) -> Task:
-        attributes = plain_data.decoded_by_name(evaluated_attributes(checkpoint))
-        return dataclasses.replace(self._task, cautions=(), changed_attributes=attributes)
+        return self._task_with(evaluated_attributes(checkpoint))
+
+    def _task_with(self, attributes: dict[str, Any]) -> Task:
+        decoded = plain_data.decoded_by_name(attributes)
+        return dataclasses.replace(self._task, cautions=(), changed_attributes=decoded)
 
     def _await(self, while_waiting: Callable[[], None]) -> None:
         polls = 0
@@ -142,7 +191,7 @@ class Evaluator:
             is_of_present_task = evaluated_attributes(checkpoint) == self._shown_attributes
             if is_of_present_task or self._meter.has_moving_task:
                 self._meter.latest |= row
-            totals.evaluation_return = found.return_mean
+            totals.evaluation_return, self._latest = found.return_mean, (checkpoint, found)
 
     def _hide_from_callbacks(self) -> None:
         latest = self._meter.latest

@@ -20,6 +20,8 @@ class Result:
     worker_restarts: int
     device: str
     evaluation_return: float | None  # in the latest evaluation
+    random_return: float | None
+    diagnosis: str | None  # the likeliest cause, if it has ended no better than a random policy
 
 
 # A run's folder, its MLflow run id, or what training it gave back.

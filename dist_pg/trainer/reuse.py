@@ -33,8 +33,7 @@ def next_factor(
 def with_reuse(config: Config, factor: float) -> Config:
     """A longer window alone would hold the policy near older ones, so its bound widens too.
 
-    The std keeps its pace. It falls with nearly every step, and would be gone too soon. What the
-    user has given stays as it is.
+    What the user has given stays as it is.
     """
     settings, reach = config.learner, math.sqrt(factor)
     values = {
@@ -42,7 +41,6 @@ def with_reuse(config: Config, factor: float) -> Config:
         "learner.behavior_bound": settings.behavior_bound**reach,
         "learner.passes": settings.passes * factor,
         "learner.critic_passes": settings.critic_passes * factor,
-        "learner.std_lr_factor": settings.std_lr_factor / factor,
     }
     return config.choosing(values)
 

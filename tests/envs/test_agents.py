@@ -103,7 +103,10 @@ def test_agents_may_come_pause_and_go_and_every_reward_reaches_the_action_before
         delivery = sampler.sample(learner.snapshot(), fragment)
         steps, episodes = on_cpu(delivery.batches[0]), episodes | set(delivery.episodes)
         seen |= set(zip(map(tuple, steps.observation.tolist()), steps.reward.tolist(), strict=True))
-        assert score(main(learner).networks, steps, learner.config).log_ratio.abs().max() < 1e-5
+        assert (
+            score(main(learner).networks, steps, learner.config, gamma=0.9).log_ratio.abs().max()
+            < 1e-5
+        )
     assert (seen, episodes) == (set(rewards.items()), lives)
 
 

@@ -80,7 +80,7 @@ def test_memory_is_empty_at_the_step_after_a_reset_step():
     shake(main(learner).networks)  # so that the memory bears on the action
     for fragment in (3, 1, 4, 9):
         [batch] = sampler.sample(learner.snapshot(), fragment).batches
-        scored = score(main(learner).networks, on_cpu(batch), learner.config)
+        scored = score(main(learner).networks, on_cpu(batch), learner.config, gamma=0.9)
         assert scored.log_ratio.abs().max() < 1e-6
 
 

@@ -13,7 +13,9 @@ from torch.utils._pytree import tree_leaves, tree_map
 from dist_pg.commands import check
 from dist_pg.learning import cuda, devices
 from dist_pg.learning.eigenbasis import Eigenbasis
+from dist_pg.learning.exploration import Exploration
 from dist_pg.learning.graphs import CHECKED_UPDATES
+from dist_pg.learning.horizon import Horizon
 from dist_pg.learning.learner import Learner
 from dist_pg.learning.optimizer import Optimizer
 from dist_pg.learning.reward_size import RewardSize
@@ -29,7 +31,10 @@ def test_scoring_and_the_minibatch_loops_never_read_from_the_device(
 ):
     steps, step = [], Optimizer.step
     monkeypatch.setattr(Optimizer, "step", lambda *arguments: steps.append(step(*arguments)))
-    monkeypatch.setattr(RewardSize, "follow", lambda *arguments: False)  # It reads, once an update.
+    # The controllers read, a few times in each update.
+    for controller in RewardSize, Exploration, Horizon:
+        monkeypatch.setattr(controller, "follow", lambda *arguments: False)
+    monkeypatch.setattr(Horizon, "_follow_time_limit", lambda *arguments: None)
     settings = {"env_kwargs": {"continuous": continuous}, "policy": {"memory": memory}}
     settings["learner"] = {"passes": 3, "critic_passes": 2}
     on_cpu, sampler = parts("Ragged", **settings)
@@ -110,7 +115,7 @@ def test_one_capture_serves_a_growing_replay_and_a_falling_learning_rate(
     continuous, activation, monkeypatch, caplog
 ):
     settings = {"env_kwargs": {"continuous": continuous}, "policy.activation": activation}
-    settings |= {"learner.mean_penalty": float(continuous), "learner.early_entropy_bonus": 0.1}
+    settings |= {"learner.mean_penalty": float(continuous)}
     assert eager_and_taped(monkeypatch, **settings) == 2  # the actor's and the critic's
     assert not caplog.messages
 
@@ -121,19 +126,19 @@ def test_a_replayed_soap_step_is_the_eager_one_where_float32_holds_the_learning_
 
 
 def test_more_reuse_needs_no_new_capture(monkeypatch):
-    later = {"learner.std_lr_factor": 0.1, "learner.passes": 8, "learner.window": 8}
+    later = {"learner.exploration": 3, "learner.passes": 8, "learner.window": 8}
     assert eager_and_taped(monkeypatch, later=later, env_kwargs={"continuous": True}) == 2
 
 
-def test_a_change_of_the_barrier_reaches_a_graph(monkeypatch, caplog):
-    later = {"learner.bonus_barrier": 5}
+def test_a_change_of_the_bonus_reaches_a_graph(monkeypatch, caplog):
+    later = {"learner.entropy_bonus": 0.5}
     assert eager_and_taped(monkeypatch, later=later, **{"learner.entropy_bonus": 0.1}) == 3
     assert not caplog.messages
 
 
 def test_a_graph_that_is_captured_anew_is_checked_anew(monkeypatch, caplog):
     captures = iter([Tape.run_and_capture, Tape.run_and_capture, replays_nothing])
-    later = {"learner.bonus_barrier": 5}
+    later = {"learner.entropy_bonus": 0.5}
     assert eager_and_taped(monkeypatch, lambda work: next(captures)(work), later) == 3
     assert ["goes on without them" in text for text in caplog.messages] == [True]
 

@@ -8,7 +8,7 @@ import torch
 from torch.distributions import Normal, kl_divergence
 
 import dist_pg
-from dist_pg.learning.scoring import score
+from dist_pg.learning.learning_rate import AUTO_KL
 from tests.support import learn, main, metrics, on_cpu, parts
 
 CONTINUOUS = {"env_kwargs": {"continuous": True}}
@@ -18,23 +18,30 @@ def gaussian(actor, inputs):
     return Normal(actor.output(inputs), actor.distribution.log_std.exp())
 
 
+@torch.no_grad()
+def networks_and_scores(learner, batch):
+    """As the next update will begin with them."""
+    twin = copy.deepcopy(main(learner))
+    return twin.networks, twin.prepare([on_cpu(batch)], learner.config, 0, 0).update.scored
+
+
 def test_an_updates_metrics_equal_their_definitions():
     learner, sampler = parts("Ragged", lr=0.02, **CONTINUOUS, **{"learner.passes": 8})
     batch = sampler.sample(learner.snapshot(), 16).batches[0]
-    before = copy.deepcopy(main(learner).networks)
-    scored = score(before, on_cpu(batch), learner.config)
+    before, scored = networks_and_scores(learner, batch)
     found = learner.update([batch])
 
     old, new = (gaussian(each.actor, scored.inputs) for each in (before, main(learner).networks))
     q = (new.log_prob(scored.batch.action) - old.log_prob(scored.batch.action)).sum(1).exp()
     advantage, target = scored.advantage, scored.value_target
-    objective = torch.minimum(q * advantage, q.clamp(0.8, 1.2) * advantage)
+    objective = torch.minimum(q * advantage, q.clamp(0.7, 1.3) * advantage)
     expected = {
         "policy/kl": kl_divergence(old, new).sum(1).mean(),
         "policy/clip_fraction": (objective != q * advantage).float().mean(),
         "policy/clipped_actions": (np.abs(batch.action) > 1).mean(),
         "loss/actor": -(objective - advantage).mean(),
-        "loss/critic": target.square().mean() / target.var(correction=0),  # Values start at 0.
+        "loss/critic": (target - scored.value).square().mean()
+        / main(learner).networks.critic.normalizer.variance,
     }
     for name, value in expected.items():
         assert value.item() != 0
@@ -46,15 +53,16 @@ def test_gradient_norms_are_those_before_the_cap(update):
     settings = {"lr": 0, "update": update, "learner.max_grad_norm": 1e-3, "learner.critic_lr": 0}
     learner, sampler = parts("Ragged", **CONTINUOUS, **settings)
     batch = sampler.sample(learner.snapshot(), 16).batches[0]
-    before = copy.deepcopy(main(learner).networks)
-    scored = score(before, on_cpu(batch), learner.config)
+    before, scored = networks_and_scores(learner, batch)
     found = learner.update([batch])
 
     policy = gaussian(before.actor, scored.inputs)
     log_prob = policy.log_prob(scored.batch.action).sum(1)
-    bonus = learner.config.learner.early_entropy_bonus * policy.entropy().sum(1)
+    bonus = found["exploration/price"] * policy.entropy().sum(1)
     critic = main(learner).networks.critic
-    error = (critic(scored.inputs) - scored.value_target) / critic.normalizer.scale
+    error = (
+        critic(scored.critic_inputs, scored.batch.age) - scored.value_target
+    ) / critic.normalizer.scale
     for name, network, objective in [
         ("actor", before.actor, (scored.coefficient * log_prob + bonus).mean()),
         ("critic", critic, error.square().mean() / 2),
@@ -74,6 +82,19 @@ def test_the_learning_rate_finds_the_target_kl_from_either_side_and_a_resume_kee
     assert 0.003 < np.median([row["policy/kl"] for row in rows[25:]]) < 0.008
     dist_pg.resume(result, steps=64 * 51)
     assert 0.66 < metrics(result.run_dir)[-1]["learner/lr"] / rows[-1]["learner/lr"] < 1.51
+
+
+def test_on_auto_the_learning_rate_follows_the_kl_and_a_given_one_holds():
+    settings = {
+        "steps": 64 * 50,
+        "learner.schedule": "constant",
+        "learner.passes": 40,
+        "learner.clip_range": "inf",
+    }
+    auto, given = (metrics(learn("Noise", lr=lr, **settings).run_dir) for lr in ("auto", 1e-3))
+    assert {row["learner/lr"] for row in given} == {1e-3}
+    kls = [np.median([row["policy/kl"] for row in rows[25:]]) for rows in (auto, given)]
+    assert abs(kls[0] - AUTO_KL) < 0.3 * AUTO_KL < abs(kls[1] - AUTO_KL)
 
 
 def test_the_mean_penalty_holds_the_mean_near_zero():

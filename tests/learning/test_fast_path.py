@@ -40,11 +40,9 @@ CHOICES = {
     "learner.clip_range": [0.2, 0.02, 1.5, math.inf],
     "learner.behavior_bound": [1.5, 1.05, math.inf],
     "learner.entropy_bonus": [0.3, 0],
-    "learner.early_entropy_bonus": [0.2, 0],
-    "learner.bonus_std_limit": [0.6, 0.1, math.inf],  # The first lies among the stds.
-    "learner.bonus_barrier": [2, 0],
+    "learner.exploration": [3, 0],
+    "policy.initial_std": [0.8, 0.3, 2],  # With the first, the stds lie around their cap.
     "learner.mean_penalty": [0.7, 0],
-    "learner.std_lr_factor": [4, 0],
     "learner.optimizer": ["soap", "adam"],
 }
 any_settings = st.fixed_dictionaries({name: st.sampled_from(x) for name, x in CHOICES.items()})

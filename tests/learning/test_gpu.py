@@ -30,7 +30,7 @@ GRAPHED = {
     "ppo": ("Ragged", {"update": "ppo", **CONTINUOUS}),
     "penalties": (
         "Ragged",
-        {"learner.early_entropy_bonus": 0.1, "learner.mean_penalty": 1, **CONTINUOUS},
+        {"learner.exploration": 2, "learner.mean_penalty": 1, **CONTINUOUS},
     ),
     "state-dependent std": (
         "Ragged",
@@ -41,7 +41,7 @@ GRAPHED = {
     "masks": ("Masked", {"env_kwargs": {"custom": "observation"}, "learner.entropy_bonus": 0.1}),
     "mixed spaces": (
         "AnySpaces",
-        {"learner.entropy_bonus": 0.1, "learner.bonus_barrier": 0.5, **ON_MIXED},
+        {"learner.entropy_bonus": 0.1, "learner.exploration": 1, **ON_MIXED},
     ),
     "privileged critic": ("AnySpaces", {"policy.critic_only": ["wind"], **ON_MIXED}),
 }

@@ -51,27 +51,24 @@ def test_a_critic_in_its_own_thread_changes_no_number(monkeypatch, rule):
 
 @pytest.mark.parametrize("rule", ["clip", "adam", "trpo"])
 @pytest.mark.parametrize("std", ["trainable", "state-dependent"])
-def test_a_bonus_that_nothing_opposes_raises_the_std_to_its_limit_and_no_further(rule, std):
-    def last_std(limit):
-        bonus = {"entropy_bonus": 0.1, "bonus_std_limit": limit, "search_for_reward": False}
+def test_exploration_that_nothing_opposes_raises_the_std_to_its_cap_and_a_bonus_further(rule, std):
+    def last_std(**learner):
         settings = {"learner.schedule": "constant", "policy.std": std, "policy.initial_std": 0.5}
-        settings |= {f"learner.{name}": value for name, value in bonus.items()}
         lr = 0.02 if std == "trainable" else 0.002
-        result = learn(Indifferent, update=rule, lr=lr, steps=64 * 60, **settings)
+        result = learn(Indifferent, update=rule, lr=lr, steps=64 * 60, learner=learner, **settings)
         return metrics(result.run_dir)[-1]["policy/std"]
 
-    assert 0.75 < last_std(0.8) < 1.1 < last_std(math.inf)
+    assert 0.75 < last_std() < 1.1 < last_std(entropy_bonus=0.1)
 
 
 @pytest.mark.parametrize("rule", ["clip", "adam", "trpo"])
-def test_the_barrier_keeps_trying_an_action_that_the_entropy_alone_gives_up(rule):
-    def last_entropy(barrier):
-        bonus = {"entropy_bonus": 0.1, "bonus_barrier": barrier, "schedule": "constant"}
-        settings = {f"learner.{name}": value for name, value in bonus.items()}
-        result = learn("Bandit", update=rule, lr=0.02, steps=64 * 60, **settings)
-        return metrics(result.run_dir)[-1]["policy/entropy"]
+def test_exploration_keeps_trying_an_action_that_the_entropy_alone_gives_up(rule):
+    def least_entropy(**learner):
+        learner |= {"schedule": "constant"}
+        result = learn("Bandit", update=rule, lr=0.02, steps=64 * 60, learner=learner)
+        return min(row["policy/entropy"] for row in metrics(result.run_dir))
 
-    assert last_entropy(10) > last_entropy(0) + 0.1
+    assert least_entropy(exploration=10) > least_entropy(entropy_bonus=0.1) + 0.1
 
 
 def test_a_time_limit_is_no_ending():
@@ -83,7 +80,7 @@ def test_scoring_bootstraps_a_time_limit_from_its_final_observation():
     learner, _ = parts("Constant", gamma=0.9, policy={"hidden": [], "observation_clip": 100})
     main(learner).networks.critic.mlp.layers[0][0].data[0] = 1  # so that V(o) = o
     batch = batch_of([[[2]], [[50]]], truncated=[[True], [False]], final_observation=[[2], [50]])
-    scored = score(main(learner).networks, on_cpu(batch), learner.config)
+    scored = score(main(learner).networks, on_cpu(batch), learner.config, gamma=0.9)
     assert (scored.value_target - scored.value)[0].item() == pytest.approx(-0.2, abs=1e-5)
 
 
@@ -96,7 +93,7 @@ def test_scoring_bootstraps_a_time_limit_from_its_final_observation():
     ],
 )
 def test_a_stale_bandits_weights_and_value(settings, weights, fixed_point):
-    critic = {"window": 1, "critic_lr": 0.01}
+    critic = {"window": 1, "critic_lr": 0.01, "exploration": 0}
     learner, _ = parts("Bandit", lr=0, steps=3000, max_lag=10**6, learner=critic, **settings)
     weight, bias = main(learner).networks.actor.mlp.layers[-1]
     weight.data.zero_()
@@ -111,7 +108,7 @@ def test_a_stale_bandits_weights_and_value(settings, weights, fixed_point):
     )
     for _ in range(300):
         learner.update([batch])
-    scored = score(main(learner).networks, on_cpu(batch), learner.config)
+    scored = score(main(learner).networks, on_cpu(batch), learner.config, gamma=0.9)
     assert (scored.weight[-1] / scored.weight[0]).item() == pytest.approx(weights[1] / weights[0])
     assert scored.value[0].item() == pytest.approx(fixed_point, abs=0.01)
 
@@ -165,6 +162,17 @@ def test_passes_per_step_do_not_depend_on_the_window(window):
     for _ in range(7):
         learner.update([sampler.sample(learner.snapshot(), 16).batches[0]])
     assert main(learner).optimizers["actor"].state()["count"] == 7 * 6
+
+
+@pytest.mark.parametrize(("given", "kept"), [({}, 1), ({"learner.window": 8}, 5)])
+def test_on_auto_the_window_shrinks_while_its_oldest_steps_say_little(given, kept):
+    learner, _ = parts("Bandit", lr=0, weight_cap=math.inf, **given)
+    ones, log_prob = np.ones((1, 64)), np.log([[0.5] * 63 + [1e-4]])
+    for version in range(5):
+        batch = batch_of(ones[..., None], version=version, log_prob=log_prob, terminated=ones)
+        found = learner.update([batch])
+    assert found["weights/oldest_ess"] < 0.1
+    assert found["learner/replay_steps"] == 64 * (kept + (not given))
 
 
 def test_weights_that_overflow_stop_the_run_and_are_never_saved():

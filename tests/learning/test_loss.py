@@ -20,8 +20,7 @@ SPACES = Spaces(
     Dict(push=Box(-1, 1, (2,)), tool=MultiDiscrete([3, 4])),
 )
 CHOICES = slice(0, 3), slice(3, 7)
-BONUS = {"learner.entropy_bonus": 0.2, "learner.early_entropy_bonus": 0.4}
-BETA = 0.3  # with a quarter of the steps left
+PRICE = 0.3
 
 
 def minibatch(**settings):
@@ -30,7 +29,7 @@ def minibatch(**settings):
     spaces = {"spaces": SPACES.to_json()}
     update = stale_update("AnySpaces", env_steps=750, env_kwargs=spaces, **settings)
     shake(update.replay.networks.actor, size=0.05, seed=2)
-    return dataclasses.replace(update.replay, rows=torch.arange(63, 0, -2))
+    return dataclasses.replace(update.replay, rows=torch.arange(63, 0, -2), exploration_price=PRICE)
 
 
 def column(batch, name):
@@ -80,35 +79,39 @@ def test_surrogate(rule, eps, c):
     assert -(column(batch, "weight") * advantage * bounded).mean() == value(batch, "surrogate")
 
 
-@pytest.mark.parametrize("limit", [math.inf, 0.1])
-def test_entropy_bonus(limit):
-    batch = minibatch(**BONUS, **{"learner.bonus_std_limit": limit})
+def test_entropy_bonus():
+    batch = minibatch(**{"learner.entropy_bonus": 0.2})
     gaussian, choices = policy(batch)
-    assert gaussian.std().min() > 0.1
-    entropy = stats.norm(scale=np.minimum(gaussian.std(), limit)).entropy().sum(1)
+    entropy = gaussian.entropy().sum(1)
     entropy += sum(stats.entropy(np.exp(log_probs), axis=1) for log_probs in choices)
-    assert -BETA * entropy.mean() == value(batch, "entropy_bonus")
+    assert -0.2 * entropy.mean() == value(batch, "entropy_bonus")
 
 
-def test_log_barrier():
-    batch = minibatch(**BONUS, **{"learner.bonus_barrier": 2})
-    means = sum(np.ma.masked_invalid(log_probs).mean(1) for log_probs in policy(batch)[1])
-    assert -BETA * 2 * means.mean() == value(batch, "log_barrier")
+@pytest.mark.parametrize("std", [0.3, 2])
+def test_exploration(std):
+    batch = minibatch(**{"policy.initial_std": std})
+    batch.networks.actor.mlp.bias[-1].data[:2] += torch.tensor([1, -1])
+    gaussian, choices = policy(batch)
+    outside = np.maximum(abs(gaussian.mean()) - 1, 0)
+    assert outside.any() and not outside.all()
+    barriers = (np.log(np.minimum(gaussian.std(), 0.8)) - 8 * outside**2).sum(1)
+    barriers += sum(np.ma.masked_invalid(log_probs).mean(1) for log_probs in choices)
+    assert -PRICE * barriers.mean() == value(batch, "exploration")
 
 
 def test_the_barrier_pulls_towards_even_chances_among_the_possible_values_however_unlikely():
     # One value is masked, and one is all but given up.
     logits = [0.3, IMPOSSIBLE, -60, 1.2, 2.0, -1.0, 0.0]
     output = torch.tensor([[0, 0, *logits]], dtype=torch.double, requires_grad=True)
-    batch = minibatch(**BONUS, **{"learner.bonus_barrier": 2})
+    batch = minibatch(**{"learner.entropy_bonus": 1})
     batch = dataclasses.replace(batch, given_output=output)
     [by_entropy] = torch.autograd.grad(loss.entropy_bonus(batch), output, retain_graph=True)
-    [by_barrier] = torch.autograd.grad(loss.log_barrier(batch), output)
+    [by_barrier] = torch.autograd.grad(loss.exploration(batch), output)
 
     chances = np.concatenate([special.softmax(logits[values]) for values in CHOICES])
     even = np.array([1 / 2, 0, 1 / 2, 1 / 4, 1 / 4, 1 / 4, 1 / 4])
     assert by_entropy[0, 4] == pytest.approx(0, abs=1e-20)
-    np.testing.assert_allclose(by_barrier[0, 2:], -BETA * 2 * (even - chances), atol=1e-12)
+    np.testing.assert_allclose(by_barrier[0, 2:], -PRICE * (even - chances), atol=1e-12)
 
 
 def test_mean_penalty():
@@ -122,9 +125,9 @@ def test_shared_critic_sees_todays_encoder_and_what_only_the_critic_reads():
     networks, observation = batch.networks, torch.tensor(column(batch, "observation"))
     networks.critic.rescale(torch.tensor([1.0, 7.0]))
     features = networks.critic_features(
-        networks.actor.normalize(observation), observation, batch["elapsed"]
+        networks.actor.normalize(observation), observation, batch["age"]
     )
-    error = networks.critic(features).detach().numpy() - column(batch, "value_target")
+    error = networks.critic(features, batch["age"]).detach().numpy() - column(batch, "value_target")
     assert ((error / 3) ** 2).mean() / 4 == value(batch, "shared_critic")
 
 
@@ -145,15 +148,13 @@ def test_critic_loss():
     ("settings", "others"),
     [
         ({}, []),
-        ({"learner.bonus_barrier": 1}, []),
         ({"learner.entropy_bonus": 0.1}, ["entropy_bonus"]),
-        (BONUS | {"learner.bonus_barrier": 1}, ["entropy_bonus", "log_barrier"]),
-        ({"learner.early_entropy_bonus": 0.1}, ["entropy_bonus"]),
+        ({"learner.exploration": 1}, ["exploration"]),
         ({"learner.mean_penalty": 1}, ["mean_penalty"]),
     ],
 )
 def test_a_term_is_on_only_if_it_has_a_weight(settings, others):
-    batch = minibatch(**{"learner.early_entropy_bonus": 0} | settings)
+    batch = minibatch(**{"learner.exploration": 0} | settings)
     assert list(loss.actor_terms(batch)) == ["surrogate", *others]
 
 

@@ -34,6 +34,15 @@ def test_an_estimator_of_ones_own_can_equal_a_named_one_and_may_overwrite_its_in
     assert not torch.equal(own["actor.mlp.weight.0"], other["actor.mlp.weight.0"])
 
 
+def test_an_estimator_that_changes_the_rewards_gets_their_values():
+    def with_a_bonus(inputs):
+        return estimators.terms("causal", dataclasses.replace(inputs, reward=inputs.reward + 1))
+
+    settings = {"gamma": 0.5, "learner.critic_lr": 0.02, "steps": 64 * 60}
+    result = learn("Counting", estimator=with_a_bonus, **settings)
+    assert dist_pg.load(result).value([0]) == pytest.approx(2 * 1.75, rel=0.03)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -59,7 +68,7 @@ def test_an_extra_loss_in_autograd_equals_the_built_in_terms(update, memory):
         return 3 * batch.policy.mean.square().sum(1).mean() - 0.2 * batch.policy.entropy().mean()
 
     settings = {"update": update, "policy": {"memory": memory, "hidden": [4]}, **CONTINUOUS}
-    settings |= {"learner.optimizer": "adam", "lr": 0.01, "steps": 192}
+    settings |= {"learner.optimizer": "adam", "lr": 0.01, "steps": 192, "learner.exploration": 0}
     own, built_in, plain = (
         weights(learn("Ragged", learner=terms, **settings))
         for terms in ({"extra_loss": loss}, {"mean_penalty": 3, "entropy_bonus": 0.2}, {})
@@ -73,7 +82,8 @@ def test_an_extra_loss_teaches_what_the_reward_does_not_and_is_logged():
     def prefer_arm_0(batch):
         return -batch.policy_at(2 * batch.observation).logits[:, 0, 0].mean()
 
-    settings = {"env_kwargs.scale": 0, "learner.extra_loss": prefer_arm_0, "lr": 0.01}
+    settings = {"env_kwargs.scale": 0, "learner.extra_loss": prefer_arm_0, "lr": 0.003}
+    settings["learner.exploration"] = 0
     rows = metrics(learn("Bandit", steps=1280, **settings).run_dir)
     assert rows[0]["loss/extra"] > 0.3 > 0.05 > rows[-1]["loss/extra"]
 

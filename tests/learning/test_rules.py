@@ -53,7 +53,7 @@ def kl_from(update, old_actor):
 
 @pytest.mark.parametrize("kind", POLICIES)
 def test_the_estimate_equals_autograds(kind):
-    bonuses = {"learner.entropy_bonus": 0.2, "learner.early_entropy_bonus": 0.4}
+    bonuses = {"learner.entropy_bonus": 0.3}
     update = stale(kind, update="adam", steps=1000, env_steps=750, **bonuses)
     objective = (update.scored.coefficient * log_prob(update) + 0.3 * entropy(update)).mean()
     torch.testing.assert_close(adam.gradient(update), -gradient(update, objective))
@@ -62,7 +62,8 @@ def test_the_estimate_equals_autograds(kind):
 @pytest.mark.parametrize("kind", POLICIES)
 @pytest.mark.parametrize("rule", ["clip", "ppo"])
 def test_the_passes_follow_the_gradient_of_the_bounded_objective(kind, rule, monkeypatch):
-    update = stale(kind, update=rule, lr=0.03, learner={"passes": 6, "entropy_bonus": 0.01})
+    learner = {"passes": 6, "entropy_bonus": 0.01, "clip_range": 0.2, "behavior_bound": 1.5}
+    update = stale(kind, update=rule, lr=0.03, learner=learner)
     scored, step, bound_hits = update.scored, update.optimizer.step, []
     rho = scored.log_ratio.exp()
     high, low = (1.5 / rho).clamp(max=1.2), (1 / (1.5 * rho)).clamp(min=0.8)

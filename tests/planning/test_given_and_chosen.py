@@ -179,7 +179,7 @@ def test_a_resume_can_trade_the_count_for_each_worker_for_a_total():
 
 def test_what_config_prints_can_be_typed_back(command):
     plain = dotted(command("config", "FrozenLake-v1", "--json").json)
-    assert plain["learner.early_entropy_bonus"] > 0
+    assert plain["learner.exploration"] > 0
     for name in ("learner.entropy_bonus", "learner.passes", "sampling.fresh_steps"):
         typed = command("config", "FrozenLake-v1", "--set", f"{name}={plain[name]}", "--json")
         assert dotted(typed.json) == plain
@@ -188,8 +188,8 @@ def test_what_config_prints_can_be_typed_back(command):
 def test_a_longer_window_over_a_runs_config_file_gives_a_longer_replay():
     first = learn("Ragged", steps=64)
     file = Path(first.run_dir, "config.yaml")
-    again = dist_pg.train(file, steps=640, tracking_uri="none", learner={"window": 8})
-    assert metrics(again.run_dir)[-1]["learner/replay_steps"] == 8 * 64
+    again = dist_pg.train(file, steps=640, tracking_uri="none", learner={"window": 10})
+    assert metrics(again.run_dir)[-1]["learner/replay_steps"] == 10 * 64
 
 
 def test_a_runs_config_file_trains_with_the_batch_of_its_new_budget():
@@ -214,17 +214,3 @@ def test_a_run_takes_the_discount_of_the_critic_that_it_starts_from_unless_given
     assert newest(learn("Ragged", steps=64, **source).run_dir).config.gamma == 0.9
     assert shown("tests.toys:Ragged-v0", source)["gamma"] == 0.9
     assert shown("tests.toys:Ragged-v0", source | {"gamma": 0.995})["gamma"] == 0.995
-
-
-@pytest.mark.parametrize(
-    ("env", "update"),
-    [("MountainCarContinuous-v0", "clip")]  # Its sparse reward sets off the search for one.
-    + [("Pendulum-v1", update) for update in ("clip", "ppo", "adam", "natural", "trpo")],
-)
-def test_a_std_with_no_learning_rate_stays_where_it_began(env, update):
-    def last_std(factor):
-        settings = {"learner.std_lr_factor": factor, "policy.initial_std": 0.3}
-        return metrics(learn(env, steps=640, update=update, **settings).run_dir)[-1]["policy/std"]
-
-    assert last_std(0) == pytest.approx(0.3, abs=1e-6)
-    assert last_std(1) != pytest.approx(0.3, abs=1e-6)

@@ -62,7 +62,7 @@ def test_actions_are_in_their_space_and_as_likely_in_worker_and_learner(
     learner, sampler = on_spaces(observation, action, policy={"hidden": [8], **policy})
     shake(main(learner).networks, size=0.1)
     batch = sampler.sample(learner.snapshot(), 6).batches[0]
-    scored = score(main(learner).networks, on_cpu(batch), learner.config)
+    scored = score(main(learner).networks, on_cpu(batch), learner.config, gamma=0.9)
     assert scored.log_ratio.abs().max() < 1e-3
     learner.update([batch])
 

@@ -40,7 +40,9 @@ def test_a_batch_has_ratio_one_under_the_policy_that_sampled_it(
     main(learner).networks.actor.normalizer.update(torch.tensor([[0.0, 1.0], [5.0, -2.0]]))
     batches = [sampler.sample(learner.snapshot(), fragment).batches[0] for fragment in (3, 1, 9)]
     steps = on_cpu(joined(batches, np.concatenate))
-    assert score(main(learner).networks, steps, learner.config).log_ratio.abs().max() < 1e-3
+    assert (
+        score(main(learner).networks, steps, learner.config, gamma=0.9).log_ratio.abs().max() < 1e-3
+    )
 
 
 def sampled_actions(continuous):

@@ -73,13 +73,13 @@ def test_bytes_score_as_floats_do_and_stay_bytes_in_the_replay(shared, memory):
         observation=networks.actor.visible(steps.observation),
         final_observation=networks.actor.visible(steps.final_observation),
     )
-    ours, plain = (score(networks, each, learner.config) for each in (steps, as_floats))
+    ours, plain = (score(networks, each, learner.config, gamma=0.9) for each in (steps, as_floats))
     for name in ("start_log_prob", "value", "value_target"):
         torch.testing.assert_close(getattr(ours, name), getattr(plain, name), atol=1e-4, rtol=1e-4)
 
 
 def test_the_critics_error_alone_trains_a_shared_encoder_as_autograd_says():
-    learner, sampler = parts("Bars", **{"learner.early_entropy_bonus": 0})
+    learner, sampler = parts("Bars", **{"learner.exploration": 0})
     networks, steps = (
         main(learner).networks,
         on_cpu(sampler.sample(learner.snapshot(), 8).batches[0]),
@@ -88,7 +88,9 @@ def test_the_critics_error_alone_trains_a_shared_encoder_as_autograd_says():
     update = main(learner).prepare([steps], learner.config, version=0, env_steps=0).update
     assert networks.critic.encoder is None
     update.gradient(coefficient=torch.zeros(steps.steps))
-    value = networks.critic(networks.actor.encoder(steps.observation / 51))
+    encoded = networks.actor.encoder(steps.observation / 51)
+    features = networks.critic.features(encoded, steps.observation, steps.age)
+    value = networks.critic(features, steps.age)
     weights = list(networks.actor.encoder.parameters())
     error = (value - update.scored.value_target) / networks.critic.normalizer.scale
     expected = torch.autograd.grad(error.square().mean() / 4, weights)

@@ -92,6 +92,11 @@ def test_a_file_that_a_user_wrote_keeps_even_a_value_that_its_release_would_have
     assert given_in(config) == {"gamma"}
 
 
+def test_a_file_that_turned_the_early_bonus_off_turns_exploration_off():
+    config = migrated({"version": 2, "env": "Ant-v5", "learner": {"early_entropy_bonus": 0}})
+    assert (given_in(config), config.learner.exploration) == ({"learner.exploration"}, 0)
+
+
 def test_a_std_that_was_given_over_init_from_stays_given():
     for keep_std in (True, False):
         config = migrated(stored_ant(2, init_from="old", **{"policy.keep_std": keep_std}))
@@ -105,6 +110,7 @@ def test_a_std_that_was_given_over_init_from_stays_given():
         ("learner.soap_layers", "mlp", "SOAP serves every layer"),
         ("policy.robust_moments", False, "outliers stay out"),
         ("sampling.pass_index", False, "That changes nothing."),
+        ("learner.bonus_barrier", 2, "steers its own noise"),
         ("policy.images", "bounded", "needs no bounds"),
     ],
 )
@@ -149,8 +155,9 @@ def test_a_resume_chooses_by_todays_rules_but_for_what_the_weights_depend_on():
     run = dist_pg.resume(shutil.copytree(SAMPLES / "release-1/gaussian", "run"))
     after = newest(run.run_dir).config
     new = newest(learn("Ragged", steps=1, env_kwargs={"continuous": True}).run_dir).config
-    assert before.gae_lambda != after.gae_lambda == new.gae_lambda
+    assert before.learner.behavior_bound != after.learner.behavior_bound == 2
     assert before.gamma == after.gamma != new.gamma
+    assert after.learner.exploration == 1 and not after.policy.critic_sees_time
     assert (after.lr, after.learner.passes, after.policy.hidden) == (0.01, 2, [4, 3])
 
 

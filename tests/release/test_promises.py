@@ -113,7 +113,8 @@ def test_a_stored_run_opens_whole(run):
     after = newest(dist_pg.resume(shutil.copytree(run, "run")).run_dir)
     assert (after.state.env_steps, after.state.version) == (recorded.STEPS, 22)
     assert (after.totals, after.callback_data) == (before.totals, before.callback_data)
-    assert len(before.state.tensors) == len(stored)
+    if (updates := stored.pop("search.informative_updates", None)) is not None:
+        assert (before.state.part("exploration").get("need", 0) < 0) == (updates >= 20)
     for name, tensor in stored.items():
         if ".normalizer." not in name:  # The moments of an image may start from its bounds.
             kind = name.split(".")[1:3]
@@ -139,7 +140,7 @@ def test_a_stored_run_resumes_from_its_policy_and_learns_on(run, command):
     assert (done.status, done.json["updates"], "dropped" in done.err) == (0, 44, False)
     for name, tensor in newest(copy).state.part("networks.actor.mlp").items():
         assert tensor.isfinite().all() and not torch.equal(tensor, before[name]), name
-    assert metrics(copy)[:3] == metrics(run)
+    assert metrics(copy)[: len(metrics(run))] == metrics(run)
     assert all(torch.isfinite(torch.tensor(list(metrics(copy)[-1].values()))))
 
 

@@ -39,7 +39,7 @@ def test_ratios_are_one_though_actions_are_clipped_and_then_zeroed_in_place():
     learner, sampler = parts("Vandal", policy={"initial_std": 3})
     batch = sampler.sample(learner.snapshot(), 50).batches[0]
     assert np.abs(batch.action).max() > 3
-    scored = score(main(learner).networks, on_cpu(batch), learner.config)
+    scored = score(main(learner).networks, on_cpu(batch), learner.config, gamma=0.9)
     assert scored.log_ratio.abs().max() < 1e-5
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dist_pg.trainer import reuse, watch
-from tests.support import learn, main, metrics, newest, parts
+from tests.support import learn, metrics, newest
 
 HEALTHY = {"most": 4, "ess": 0.9, "kl": 0.01, "idle_cores": 1}
 
@@ -26,9 +26,9 @@ def test_reuse_falls_when_old_steps_say_little_or_workers_need_the_cores(trouble
     ("settings", "most_passes", "window_grows"),
     [
         ({"workers": 1}, 24, True),
-        ({"workers": 1, "learner.window": 4}, 24, False),
-        ({"workers": 1, "learner.passes": 6}, 6, False),
-        ({"workers": 0}, 6, False),
+        ({"workers": 1, "learner.window": 8}, 24, False),
+        ({"workers": 1, "learner.passes": 12}, 12, False),
+        ({"workers": 0}, 12, False),
     ],
 )
 def test_only_a_learner_that_waits_for_workers_reuses_more_and_what_is_given_stays(
@@ -37,19 +37,8 @@ def test_only_a_learner_that_waits_for_workers_reuses_more_and_what_is_given_sta
     monkeypatch.setattr(watch, "STEERING_SECONDS", 0)
     monkeypatch.setattr(watch, "TICK_SECONDS", 0)
     monkeypatch.setattr(reuse.IdleCores, "measure", lambda _: 1.0)  # Other tests run beside this.
-    result = learn("Sleepy", env_kwargs={"seconds": 0.004}, steps=64 * 14, **settings)
+    result = learn("Sleepy", env_kwargs={"seconds": 0.004}, steps=64 * 18, **settings)
     rows = metrics(result.run_dir)
     assert max(row["learner/passes"] for row in rows) == most_passes
-    assert (max(row["learner/replay_steps"] for row in rows) > 4 * 64) == window_grows
-    assert newest(result.run_dir).config.learner.passes == 6
-
-
-def test_more_passes_do_not_hurry_the_std():
-    changes = []
-    for factor in (1, 4):
-        learner, sampler = parts("Pendulum-v1", **{"learner.optimizer": "adam", "lr": 1e-5})
-        learner.config = reuse.with_reuse(learner.config, factor)
-        before = main(learner).networks.actor.distribution.log_std.item()
-        learner.update([sampler.sample(learner.snapshot(), 16).batches[0]])
-        changes.append(main(learner).networks.actor.distribution.log_std.item() - before)
-    assert changes[1] == pytest.approx(changes[0], rel=0.05) != 0
+    assert (max(row["learner/replay_steps"] for row in rows) > 8 * 64) == window_grows
+    assert newest(result.run_dir).config.learner.passes == 12

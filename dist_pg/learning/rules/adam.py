@@ -10,7 +10,7 @@ from dist_pg.policies.memory import Sequences
 
 def step(update: Update) -> Tensor:
     gradient(update)
-    update.optimizer.step(update.lr, update.replay.config.learner.std_lr_factor)
+    update.optimizer.step(update.lr, update.std_lr_factor)
     return update.optimizer.take_mean_norm()
 
 

@@ -43,14 +43,8 @@ def step_with_line_search(update: Update) -> Tensor:
 
 def full_step(update: Update, gradient: Tensor) -> Tensor:
     """`x = -F^-1 g`, scaled so that `x F x / 2` is the KL budget; F includes the damping."""
-    settings, fisher = update.replay.config.learner, fisher_product(update)
-    is_held = update.optimizer.is_log_std & (settings.std_lr_factor == 0)
-
-    def product(vector: Tensor) -> Tensor:
-        return fisher(vector).masked_fill(is_held, 0)
-
-    goal = gradient.neg().masked_fill(is_held, 0)
-    direction = conjugate_gradients(product, goal, settings.cg_iterations)
+    settings, product = update.replay.config.learner, fisher_product(update)
+    direction = conjugate_gradients(product, gradient.neg(), settings.cg_iterations)
     curvature = direction @ product(direction)
     scale = (2 * settings.kl_budget * update.lr_scale / curvature).sqrt()
     return direction * scale.where(curvature > 0, 0).nan_to_num(posinf=0)

@@ -4,6 +4,8 @@ env_kwargs:
   continuous: true
 wrappers: []
 action_mask: auto
+env_supplied: auto
+raw_values: auto
 steps: 1408
 stop_at_return: null
 callbacks: []
@@ -36,19 +38,20 @@ policy:
   hidden:
   - 4
   - 3
-  critic_hidden: null
-  activation: tanh
+  critic_hidden: auto
+  activation: auto
   input_gain: auto
-  memory: 0
-  std: trainable
+  memory: auto
+  std: auto
   initial_std: auto
-  network: null
-  network_kwargs: {}
+  network: auto
+  network_kwargs: auto
   shared_encoder: auto
   critic_only: auto
-  observation_clip: 5.0
+  critic_sees_time: auto
+  observation_clip: auto
   widest_action_range: auto
-  action_scale: 1.0
+  action_scale: auto
   images: auto
 learner:
   window: auto
@@ -57,7 +60,6 @@ learner:
   max_reuse: auto
   minibatch: 64
   critic_lr: auto
-  std_lr_factor: auto
   optimizer: soap
   soap_width: 64
   beta1: 0.6
@@ -67,14 +69,11 @@ learner:
   target_kl: null
   baseline: value
   entropy_bonus: 0.0
-  early_entropy_bonus: auto
-  bonus_std_limit: auto
-  bonus_barrier: auto
-  search_for_reward: true
+  exploration: auto
   mean_penalty: 0.0
   extra_loss: null
   max_grad_norm: 1.0
-  clip_range: 0.2
+  clip_range: 0.3
   behavior_bound: auto
   kl_budget: 0.02
   cg_iterations: 10
@@ -116,29 +115,39 @@ run:
 # What the run chose where a setting is auto. Training this file chooses anew, and reads none of
 # these. To hold a value, write it in place of its auto above.
 chosen:
+  action_mask: auto
+  env_supplied: null
+  raw_values: true
   estimator: causal
   gamma: 0.995
-  gae_lambda: 0.9
+  gae_lambda: 0.95
   sampling:
     envs: 4
     whole_episodes: false
   policy:
+    critic_hidden: null
+    activation: tanh
     input_gain: 1.0
+    memory: 0
+    std: trainable
     initial_std: 0.6
+    network: null
+    network_kwargs: {}
     shared_encoder: false
     critic_only: []
+    critic_sees_time: true
+    observation_clip: 5.0
     widest_action_range: 1e+30
+    action_scale: 1.0
+    images: auto
   learner:
-    window: 4
-    passes: 6.0
-    critic_passes: 4.0
-    max_reuse: 4.0
+    window: 8
+    passes: 12.0
+    critic_passes: 12.0
+    max_reuse: 2.0
     critic_lr: 0.004
-    std_lr_factor: 1.0
-    early_entropy_bonus: 0.00023
-    bonus_std_limit: 1.0
-    bonus_barrier: 0.0
-    behavior_bound: 1.5
+    exploration: 1.0
+    behavior_bound: 2.0
   evaluation:
     every: 60.0
     timeout: 60.0

@@ -1,0 +1,86 @@
+"""How much a run explores, by three measures that all fade with the schedule.
+
+- A price on giving noise up: the weight of the loss's term `exploration`. It is in units of the
+  advantages' spread, so noise stays where its cost is hard to measure, and goes where it hurts.
+- Noise that lasts (`sampling/drift.py`), while the critic is so accurate that the run can afford
+  it. Such a run would otherwise settle early on the first thing that pays.
+- A search, while the rewards show nothing or only what actions cost. It adds more lasting noise,
+  and the critic takes each step for a little worse than it was, so that rare states look best.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dist_pg.config import Config
+from dist_pg.experience.batch import Batch
+from dist_pg.learning.counters import Counters
+from dist_pg.learning.horizon import TOLERATED_NOISE, Horizon
+from dist_pg.policies.networks import Actor
+
+# For an action of one entry. With more, their costs add up, and so each gets less.
+PRICE, _ENTRIES_EXPONENT, _LOWEST_PRICE = 0.12, 1.2, 0.006
+AFFORDED_DRIFT = 0.5  # in half-widths of an action's range
+SEARCH_GROWTH = 0.05  # in an update that has found nothing
+ENOUGH_FINDS = 0.25  # for each episode
+SEARCH_IS_OVER = -3.0
+_UNEXPLAINED_SHARE = 0.01
+_LEAST_GLOOM = 1e-20  # Any size will do while all rewards are 0, since advantages are scaled.
+
+
+class Exploration(Counters):
+    need: float = 0.0  # It rises while episodes find nothing, and falls with each find.
+    reward_variance: float = 0.0
+    ends: float = 0.0
+    early_ends: float = 0.0
+
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
+        self.price = self.gloom = 0.0
+        self.drift = np.zeros(actor.continuous, np.float32)
+
+    def follow(
+        self, fresh: Batch[Tensor], config: Config, schedule: float, horizon: Horizon
+    ) -> None:
+        strength = config.learner.exploration
+        is_early_end = fresh.terminated & (fresh.age + 1 != horizon.time_limit)
+        counts = torch.stack(
+            [is_early_end.sum(), (fresh.terminated | fresh.truncated).sum()]
+        ).tolist()
+        self.early_ends, self.ends = self.early_ends + counts[0], self.ends + counts[1]
+        # Where noise ends episodes, the ends' own spread hides what it costs.
+        caution = 1 - 0.5 * self.early_ends / max(self.ends, 1)
+        price = caution * PRICE / fresh.action.shape[1] ** _ENTRIES_EXPONENT
+        self.price = strength * schedule * max(price, _LOWEST_PRICE)
+
+        search = self.gloom = 0.0
+        if strength and self.need > SEARCH_IS_OVER:  # A solved task may look as empty as this.
+            finds = self._finds(fresh, is_early_end) * horizon.episode_steps / fresh.steps
+            self.need = min(self.need + SEARCH_GROWTH * (1 - finds / ENOUGH_FINDS), 1)
+            search = max(self.need, 0) * min(strength, 3 * schedule, 1)
+            self.gloom = search * self._size_of_rewards(fresh.reward.double())
+
+        clarity = min(max(2 * (1 - horizon.noise / TOLERATED_NOISE), 0), 1)
+        afforded = AFFORDED_DRIFT * clarity * min(strength, max(2 * schedule - 0.6, 0), 1)
+        drift = 0 if config.policy.std == "fixed" else max(search, afforded)
+        self.drift = np.full_like(self.drift, drift)
+
+    def _size_of_rewards(self, reward: Tensor) -> float:
+        variance, mean = torch.stack([reward.var(correction=0), reward.mean()]).tolist()
+        self.reward_variance += 0.02 * (variance - self.reward_variance)
+        return max(math.sqrt(self.reward_variance), 0.01 * abs(mean), _LEAST_GLOOM)
+
+    def _finds(self, batch: Batch[Tensor], is_early_end: Tensor) -> int:
+        """The segments that end early, or whose rewards are more than a cost of effort."""
+        sent = batch.action[:, : self._actor.continuous] + batch.drift
+        effort, reward = sent.clamp(*self._actor.action_limits).double() ** 2, batch.reward.double()
+        effort, reward = effort - effort.mean(0), reward - reward.mean()
+        if batch.steps < 4 * effort.shape[1]:  # So few would fit any rewards.
+            return len(batch.lengths)
+        rest = reward - effort @ torch.linalg.pinv(effort.T @ effort) @ (effort.T @ reward)
+        square = rest.square().mean()
+        is_found = (rest.square() > square / 4) & (square > _UNEXPLAINED_SHARE * (reward**2).mean())
+        is_found |= is_early_end
+        return len((batch.last.cumsum(0) - batch.last.long())[is_found].unique())
