@@ -82,7 +82,7 @@ def interquartile_mean(scores: np.ndarray) -> str:
     return f"{stats.trim_mean(scores.ravel(), 0.25):.2f} ({low:.2f} to {high:.2f})"
 
 
-def show(runs: dict[str, list[dict]]) -> None:
+def show(title: str, runs: dict[str, list[dict]]) -> None:
     rows, scores = [], {}
     for name, own in runs.items():
         returns, (random, reference) = np.array([run["return"] for run in own]), scale(name)
@@ -103,7 +103,7 @@ def show(runs: dict[str, list[dict]]) -> None:
             mean = interquartile_mean(np.array(chosen))
             rows.append([f"Interquartile mean, {group}", "", "", "", "", mean, ""])
     header = ["Task", "Random", "Reference", "By seed", "In training", "Score", "CPU seconds"]
-    print_table("suite", header, rows)
+    print_table(f"suite {title}", header, rows)
 
 
 def show_ablations(variants: dict[str, dict[str, list[dict]]]) -> None:
@@ -141,4 +141,4 @@ if __name__ == "__main__":
     if options.ablations:
         show_ablations({name: run(given | off) for name, off in ABLATIONS.items()})
     else:
-        show(run(given))
+        show(" ".join([*options.tasks, *options.set]), run(given))

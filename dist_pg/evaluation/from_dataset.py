@@ -68,11 +68,13 @@ def evaluate(
             ess * count,
             log_mean_weight / math.log(10),
         )
-    estimates = _bootstrap(terms, torch.Generator().manual_seed(seed))
+    values = off_policy.estimates(terms, torch.ones(count).double() / count)
     if collapsed:
-        estimates = dict.fromkeys(estimates, Estimate(None, None, None))
+        estimates = dict.fromkeys(values, Estimate(None, None, None))
     elif count < MIN_EFFECTIVE_EPISODES:  # A bootstrap of so few is far too narrow.
-        estimates = {name: Estimate(each.value, None, None) for name, each in estimates.items()}
+        estimates = {name: Estimate(_finite(each), None, None) for name, each in values.items()}
+    else:
+        estimates = _bootstrap(terms, values, torch.Generator().manual_seed(seed))
     return OffPolicyEvaluation(
         episodes=count,
         behavior_return=terms.returns.mean().item(),
@@ -82,14 +84,16 @@ def evaluate(
     )
 
 
-def _bootstrap(terms: off_policy.EpisodeTerms, generator: torch.Generator) -> dict[str, Estimate]:
+def _bootstrap(
+    terms: off_policy.EpisodeTerms, values: dict[str, Tensor], generator: torch.Generator
+) -> dict[str, Estimate]:
     count = len(terms.returns)
     resampled = []
     for _ in range(RESAMPLES):
         draws = torch.randint(count, (count,), generator=generator).bincount(minlength=count)
         resampled.append(off_policy.estimates(terms, draws.double() / count))
     found = {}
-    for name, value in off_policy.estimates(terms, torch.ones(count).double() / count).items():
+    for name, value in values.items():
         spread = torch.stack([estimates[name] for estimates in resampled])
         found[name] = Estimate(
             *map(_finite, (value, spread.quantile(0.025), spread.quantile(0.975)))

@@ -57,6 +57,8 @@ class Horizon(Counters):
         self._follow_time_limit(fresh)
         gamma, ending = config.gamma, 0.0
         if "gamma" in config.on_auto:
+            if not self.steps and (learned := self._level.gamma.item()) < 1:
+                self.steps = 1 / (1 - learned)  # that of the critic which the run starts from
             self.steps = min(max(self.steps, 1 / max(1 - gamma, 1 / LONGEST)), LONGEST)
             gamma = 1 - 1 / self.steps
             if config.policy.critic_sees_time:

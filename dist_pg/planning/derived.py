@@ -14,6 +14,7 @@ from dist_pg.spaces import Outline
 
 # The rules scale up from a task of this size.
 _INPUTS, _ACTION_ENTRIES = 17, 6
+_LARGE_REPLAY = 5 * 10**7  # numbers, which take about 16 bytes each
 
 
 def for_the_method(config: Config) -> Settings:
@@ -43,11 +44,13 @@ def _fresh_steps(config: Config, task: Outline) -> Settings:
 def _batch(config: Config, task: Outline) -> Settings:
     fresh = config.sampling.fresh_steps
     lanes = min(max(2 ** int(math.log2(2 * fresh) / 2), 64), 4096)
+    # Old steps hold the policy back, so the window is no longer than a good gradient needs.
+    window = 8 if fresh < 4096 else 4
+    numbers = window * fresh * (task.spaces.features + sum(task.spaces.actions.choices))
     return {
         "sampling.envs": math.ceil(lanes / task.agents),
         "learner.minibatch": 512 if fresh < 2048 else max(fresh // 4, 1024),
-        # Old steps hold the policy back, so the window is no longer than a good gradient needs.
-        "learner.window": 8 if fresh < 4096 else 4,
+        "learner.window": window if numbers <= _LARGE_REPLAY else window // 2,
     }
 
 

@@ -21,7 +21,7 @@ def require_suited(config: Config, task: Task) -> None:
 
 def replay_bytes(config: Config, task: Task) -> int:
     spaces, steps = task.spaces, _replay_steps(config)
-    others = spaces.actions.size + config.policy.memory + 4
+    others = spaces.actions.size + spaces.actions.continuous + config.policy.memory + 4
     if spaces.rows.has_pixels and not config.policy.memory and config.update in MINIBATCH_RULES:
         return 2 * (spaces.rows.nbytes + 4 * others) * steps  # stored, and joined
     # An update holds four float32 copies: stored, joined, normalized and ready for minibatches.

@@ -66,7 +66,7 @@ def _likeliest_cause(config: Config, rows: Sequence[Mapping[str, float]]) -> str
     signs = {
         "the rewards have shown nothing but a constant or a cost of effort. Check the reward, and "
         "pay for progress as well as success": usual("exploration/need") > 0.5,
-        f"{updates:.0f} updates are too few. Raise steps": updates < FEW_UPDATES,
+        f"too few updates ({updates:.0f}). Raise steps": updates < FEW_UPDATES,
         f"an update hardly changes the policy (policy/kl {kl:.1g}). Raise lr, or leave it on "
         "auto": kl < 1e-4,
         f"each update changes the policy too much (policy/kl {kl:.2g}). Lower lr, or leave it on "

@@ -31,6 +31,8 @@ def test_train_prints_one_json_object_whatever_the_environment_prints(command):
         "worker_restarts": 0,
         "device": "cpu",
         "evaluation_return": None,
+        "random_return": None,
+        "diagnosis": None,
     }
     assert done.json["steps_per_s"] > 0
     assert "a banner from C" in done.err

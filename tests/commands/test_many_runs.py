@@ -105,7 +105,7 @@ def test_a_label_leaves_out_what_a_preset_brought():
     tasks = ["Hopper-v5", "Ant-v5", "HalfCheetah-v5", "Walker2d-v5"]
     assert labels_of(*((name, {}) for name in tasks)) == [f"env={name}" for name in tasks]
     assert labels_of(("X", {"estimator": "reinforce"}), ("X", {"lr": 0.000123456789})) == [
-        "estimator=reinforce lr=0.001",
+        "estimator=reinforce lr=auto",
         "estimator=causal lr=0.0001235",
     ]
 
@@ -127,12 +127,12 @@ def test_labels_are_short_and_all_different(runs):
     assert max(map(len, found)) <= labels.MAX_LENGTH + len(" #9")
 
 
-def test_runs_with_different_presets_get_a_narrow_table(command):
+def test_runs_on_different_tasks_get_a_narrow_table(command):
     runs = [learn(name, steps=640).run_dir for name in ("Hopper-v5", "Walker2d-v5", "CartPole-v1")]
     _, *table = command("compare", *runs).out.splitlines()
     assert (len(table), max(map(len, table)) < 60) == (4, True)
     groups = {row["group"]: row for row in command("compare", *runs, "--json").json["groups"]}
-    assert groups["env=Hopper-v5"]["settings"]["gae_lambda"] == 0.9
+    assert groups["env=Hopper-v5"]["settings"]["env"] == "Hopper-v5"
 
 
 def test_a_run_with_no_finished_episode_cannot_be_compared(command):

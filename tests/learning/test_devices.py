@@ -36,7 +36,7 @@ def test_scoring_and_the_minibatch_loops_never_read_from_the_device(
         monkeypatch.setattr(controller, "follow", lambda *arguments: False)
     monkeypatch.setattr(Horizon, "_follow_time_limit", lambda *arguments: None)
     settings = {"env_kwargs": {"continuous": continuous}, "policy": {"memory": memory}}
-    settings["learner"] = {"passes": 3, "critic_passes": 2}
+    settings |= {"gamma": 0.99, "learner": {"passes": 3, "critic_passes": 2}}
     on_cpu, sampler = parts("Ragged", **settings)
     batch = sampler.sample(on_cpu.snapshot(), 4).batches[0]
     # Moving a module to `meta` replaces its parameters, so the networks are built there.

@@ -165,6 +165,7 @@ def test_where_the_critic_sees_clearly_a_task_with_no_end_comes_to_aim_at_the_me
     assert dist_pg.load(result).value([0.0]) / horizon.LONGEST == pytest.approx(0.5, abs=0.2)
     dist_pg.resume(result, steps=64 * 151)
     assert gammas(result)[-1] > 0.9998
+    assert gammas(learn(Wheel, steps=64, init_from=result.run_dir))[0] > 0.9998
 
 
 def test_where_it_does_not_the_horizon_stays_short():

@@ -70,6 +70,10 @@ def test_pixels_and_one_hot_choices_do_not_count_as_many_inputs():
         assert (policy.hidden, policy.input_gain) == ([64, 64], 1)
 
 
+def test_large_observations_get_a_shorter_window():
+    assert [resolved(robot(size, 6)).learner.window for size in (2000, 20_000)] == [8, 4]
+
+
 def test_no_preset_says_how_its_task_learns():
     presets = yaml_text.read(ROOT / "dist_pg/planning/presets.yaml")
     names = {name for preset in presets.values() for name in dotted(preset)}

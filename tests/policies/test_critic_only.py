@@ -55,7 +55,7 @@ def test_a_nan_in_those_keys_reaches_the_value_and_never_the_action(hidden, memo
             assert torch.equal(networks.actor.output(features), expected)
             np.testing.assert_allclose(policy.output(rows, state)[0], expected, atol=1e-4)
             of_critic = networks.critic_features(features, torch.tensor(rows), torch.zeros(1))
-            value = networks.critic(of_critic)
+            value = networks.critic(of_critic, torch.zeros(1))
             assert value.isnan().item() == (rows is poisoned)
 
 

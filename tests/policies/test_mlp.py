@@ -47,8 +47,11 @@ def test_a_checkpoint_keeps_the_activation_and_the_critics_own_widths():
     networks, seen = newest(result.run_dir).networks(), torch.tensor([[1.0, -2.0]])
     assert [len(bias) for bias in networks.actor.mlp.bias] == [3, 3]
     assert [len(bias) for bias in networks.critic.mlp.bias] == [5, 4, 1]
-    standardized = by_torch(networks.critic.mlp, "silu", networks.actor.normalize(seen))
-    value = networks.critic.normalizer.restore(standardized).item()
+    age, critic = torch.zeros(1), networks.critic
+    features = networks.critic_features(networks.actor.normalize(seen), seen, age)
+    value = (
+        critic.normalizer.restore(by_torch(critic.mlp, "silu", features)) + critic.level(age)
+    ).item()
     assert dist_pg.load(result).value(seen[0]) == pytest.approx(value)
     for name, other in {"activation": "relu", "critic_hidden": None}.items():
         with pytest.raises(dist_pg.InputError, match=f"set policy.{name} to"):

@@ -26,11 +26,11 @@ def test_new_return_statistics_leave_the_critics_values_unchanged():
     critic = main(parts("Ragged")[0]).networks.critic
     critic.rescale(torch.tensor([1.0, 2.0]))
     shake(critic)
-    features = torch.randn(5, 2)
-    before = critic(features)
+    features, age = torch.randn(5, 3), torch.zeros(5)
+    before = critic(features, age)
     critic.rescale(torch.tensor([100.0, 300.0]))
     assert critic.normalizer.scale > 100
-    torch.testing.assert_close(critic(features), before, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(critic(features, age), before, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("hidden", [[], [4], [4, 3]])

@@ -11,7 +11,7 @@ import pytest
 
 import dist_pg
 from dist_pg import config
-from dist_pg.evaluation import in_environment
+from dist_pg.evaluation import in_environment, random_play
 from dist_pg.learning.learner import Learner
 from dist_pg.process import child_process
 from dist_pg.progress import advice
@@ -42,6 +42,8 @@ def test_training_goes_on_during_an_evaluation_and_the_best_policy_is_kept(monke
         return update(learner, batches)
 
     def slow(work, **limits):
+        if work.func is random_play.returns:
+            return [0.0]
         assert last_update.wait(60)
         return in_environment.Evaluation(1, scores.pop(), 0, 1)
 
@@ -81,7 +83,9 @@ def test_only_a_timeout_that_was_given_limits_a_whole_evaluation(monkeypatch, ti
         child_process, "call", lambda work, **limits: asked.append(limits) or work()
     )
     learn("Counting", steps=64, **{"evaluation.episodes": 1, "evaluation.timeout": timeout})
-    assert [limits["since_progress"] for limits in asked] == [follows]
+    assert [limits["since_progress"] for limits in asked] == [
+        follows
+    ] * 2  # random actions, and the policy
 
 
 @pytest.fixture

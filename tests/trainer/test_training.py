@@ -94,7 +94,8 @@ def test_a_nan_in_every_episode_ends_the_run_with_its_worker_step_and_field(fiel
     result = raised.value.result
     assert result.status == "FAILED"
     assert result.env_steps == newest(result.run_dir).state.env_steps == 960
-    assert all(tensor.isfinite().all() for tensor in tensors(result.run_dir).values())
+    stored = [x for name, x in tensors(result.run_dir).items() if not name.endswith("_limit")]
+    assert all(tensor.isfinite().all() for tensor in stored)
 
 
 def test_a_stopped_run_resumes_with_its_schedule_and_its_adam_state():
