@@ -6,6 +6,7 @@
   it. Such a run would otherwise settle early on the first thing that pays.
 - A search, while the rewards show nothing or only what actions cost. It adds more lasting noise,
   and the critic takes each step for a little worse than it was, so that rare states look best.
+  A discrete action can have no such noise, and is paid for unusual observations instead.
 """
 
 import math
@@ -18,6 +19,7 @@ from dist_pg.config import Config
 from dist_pg.experience.batch import Batch
 from dist_pg.learning.counters import Counters
 from dist_pg.learning.horizon import TOLERATED_NOISE, Horizon
+from dist_pg.policies import unpacking
 from dist_pg.policies.networks import Actor
 
 # For an action of one entry. With more, their costs add up, and so each gets less.
@@ -26,6 +28,7 @@ AFFORDED_DRIFT = 0.5  # in half-widths of an action's range
 SEARCH_GROWTH = 0.05  # in an update that has found nothing
 ENOUGH_FINDS = 0.25  # for each episode
 SEARCH_IS_OVER = -3.0
+_PRICE_WAIVED = 0.9
 _UNEXPLAINED_SHARE = 0.01
 _LEAST_GLOOM = 1e-20  # Any size will do while all rewards are 0, since advantages are scaled.
 
@@ -38,7 +41,7 @@ class Exploration(Counters):
 
     def __init__(self, actor: Actor) -> None:
         self._actor = actor
-        self.price = self.gloom = 0.0
+        self.price = self._gloom = 0.0
         self.drift = np.zeros(actor.continuous, np.float32)
 
     def follow(
@@ -55,17 +58,27 @@ class Exploration(Counters):
         price = caution * PRICE / fresh.action.shape[1] ** _ENTRIES_EXPONENT
         self.price = strength * schedule * max(price, _LOWEST_PRICE)
 
-        search = self.gloom = 0.0
+        search = self._gloom = 0.0
         if strength and self.need > SEARCH_IS_OVER:  # A solved task may look as empty as this.
             finds = self._finds(fresh, is_early_end) * horizon.episode_steps / fresh.steps
             self.need = min(self.need + SEARCH_GROWTH * (1 - finds / ENOUGH_FINDS), 1)
             search = max(self.need, 0) * min(strength, 3 * schedule, 1)
-            self.gloom = search * self._size_of_rewards(fresh.reward.double())
+            self._gloom = search * self._size_of_rewards(fresh.reward.double())
+        if not self._actor.continuous:  # With no drift, it gets far only by committing to choices.
+            self.price *= 1 - _PRICE_WAIVED * search
 
         clarity = min(max(2 * (1 - horizon.noise / TOLERATED_NOISE), 0), 1)
         afforded = AFFORDED_DRIFT * clarity * min(strength, max(2 * schedule - 0.6, 0), 1)
         drift = 0 if config.policy.std == "fixed" else max(search, afforded)
         self.drift = np.full_like(self.drift, drift)
+
+    def rewards(self, batch: Batch[Tensor]) -> Tensor:
+        """As the search has them. With no drift to get there, unusual observations are paid for."""
+        if not self._gloom or self._actor.continuous or unpacking.is_packed(batch.observation):
+            return batch.reward - self._gloom
+        distance = torch.linalg.vector_norm(self._actor.normalize(batch.observation), dim=1)
+        novelty = ((distance - distance.mean()) / distance.std(correction=0)).nan_to_num(0, 0, 0)
+        return batch.reward + self._gloom * (novelty - 1)
 
     def _size_of_rewards(self, reward: Tensor) -> float:
         variance, mean = torch.stack([reward.var(correction=0), reward.mean()]).tolist()

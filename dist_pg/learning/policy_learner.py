@@ -197,8 +197,9 @@ class PolicyLearner:
                 given = centring.follow(critic.level, given, batch, is_weighted=is_weighted)
             self.horizon.follow(fresh, given.last_steps(fresh.steps))
             adjusted.append(given)
-            gloom = self.exploration.gloom if row and by_td else 0
-            return replace(given, reward=given.reward - gloom)
+            return (
+                replace(given, reward=self.exploration.rewards(batch)) if row and by_td else given
+            )
 
         scored = score(self.networks, batch, config, gamma, adjust)
         if not row:

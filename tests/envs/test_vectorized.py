@@ -233,5 +233,5 @@ def test_envpool_repeats_with_its_seed_and_works_through_the_commands(command):
     assert returns[0] == returns[1] != returns[2]
     assert "info/x_velocity" in metrics(runs[0].run_dir)[-1]
     assert dist_pg.resume(runs[0], steps=320).env_steps == 320
-    assert command("config", target, "--json").json["gamma"] == 0.99  # HalfCheetah's preset
+    assert command("config", "envpool:CartPole-v1", "--json").json["steps"] == 200_000  # its preset
     assert command("check", "envpool:CheetahRun-v1", "--json").json["faults"] == []

@@ -11,7 +11,7 @@ from dist_pg.experience.batch import MAIN_POLICY
 from dist_pg.learning import exploration
 from dist_pg.learning.scoring import score
 from dist_pg.sampling.drift import LONGEST_STEPS, SHORTEST_STEPS, Drift
-from tests.support import by_time, learn, main, metrics, on_cpu, parts
+from tests.support import batch_of, by_time, learn, main, metrics, on_cpu, parts
 from tests.toys import Toy
 
 
@@ -89,6 +89,23 @@ def test_all_of_it_has_faded_by_the_end():
     result = trained(60, {"learner.schedule": "linear"})
     for name in ("exploration/price", "exploration/drift"):
         assert logged(result, name)[-1] <= 0.06 * max(logged(result, name)) > 0
+
+
+def test_a_discrete_search_may_commit_to_its_choices():
+    prices = logged(
+        learn("Constant", steps=64 * 25, learner={"schedule": "constant"}), "exploration/price"
+    )
+    assert (
+        prices[-1] == pytest.approx(0.1 * exploration.PRICE) and prices[0] > 0.9 * exploration.PRICE
+    )
+
+
+def test_a_discrete_search_pays_most_for_the_rarest_observation():
+    learner, _ = parts("Constant")
+    seen = np.float32([0, 0, 0, 1, 0, -3]).reshape(6, 1, 1)
+    learner.update([batch_of(seen)])
+    rewards = main(learner).exploration.rewards(on_cpu(batch_of(seen)))
+    assert rewards[5] > rewards[3] > rewards[0] and rewards.mean() < 0
 
 
 def test_noise_has_half_the_price_where_episodes_end_early():

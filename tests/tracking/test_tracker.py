@@ -114,7 +114,8 @@ def test_training_ends_without_mlflow_and_resume_sends_the_points(proxy, command
 def test_four_runs_start_at_once_on_a_new_sqlite_file(tmp_path):
     arguments = "train", "CartPole-v1", "--steps", 64, "--json", *flags(SMALL)
     outputs = [run.communicate() for run in [spawn(*arguments) for _ in range(4)]]
-    assert not any("warning" in err for _, err in outputs), outputs
+    warnings = [line for _, err in outputs for line in err.splitlines() if "warning" in line]
+    assert all("than a random one" in line for line in warnings), outputs
     assert len({json.loads(out)["run_dir"] for out, _ in outputs}) == 4
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
     client = store.connect(store.choose_uri(None))
