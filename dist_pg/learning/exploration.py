@@ -3,7 +3,7 @@
 - A price on giving noise up: the weight of the loss's term `exploration`. It is in units of the
   advantages' spread, so noise stays where its cost is hard to measure, and goes where it hurts.
 - Noise that lasts (`sampling/drift.py`), while the critic is so accurate that the run can afford
-  it. Such a run would otherwise settle early on the first thing that pays.
+  it, and episodes seldom end early. Such a run would settle on the first thing that pays.
 - A search, while the rewards show nothing or only what actions cost. It adds more lasting noise,
   and the critic takes each step for a little worse than it was, so that rare states look best.
   A discrete action can have no such noise, and is paid for unusual observations instead.
@@ -44,6 +44,11 @@ class Exploration(Counters):
         self.price = self._gloom = 0.0
         self.drift = np.zeros(actor.continuous, np.float32)
 
+    @property
+    def fragility(self) -> float:
+        """The share of episodes that have ended early."""
+        return self.early_ends / max(self.ends, 1)
+
     def follow(
         self, fresh: Batch[Tensor], config: Config, schedule: float, horizon: Horizon
     ) -> None:
@@ -54,8 +59,7 @@ class Exploration(Counters):
         ).tolist()
         self.early_ends, self.ends = self.early_ends + counts[0], self.ends + counts[1]
         # Where noise ends episodes, the ends' own spread hides what it costs.
-        caution = 1 - 0.5 * self.early_ends / max(self.ends, 1)
-        price = caution * PRICE / fresh.action.shape[1] ** _ENTRIES_EXPONENT
+        price = (1 - 0.5 * self.fragility) * PRICE / fresh.action.shape[1] ** _ENTRIES_EXPONENT
         self.price = strength * schedule * max(price, _LOWEST_PRICE)
 
         search = self._gloom = 0.0
@@ -68,7 +72,12 @@ class Exploration(Counters):
             self.price *= 1 - _PRICE_WAIVED * search
 
         clarity = min(max(2 * (1 - horizon.noise / TOLERATED_NOISE), 0), 1)
-        afforded = AFFORDED_DRIFT * clarity * min(strength, max(2 * schedule - 0.6, 0), 1)
+        afforded = (
+            AFFORDED_DRIFT
+            * clarity
+            * (1 - self.fragility)
+            * min(strength, max(2 * schedule - 0.6, 0), 1)
+        )
         drift = 0 if config.policy.std == "fixed" else max(search, afforded)
         self.drift = np.full_like(self.drift, drift)
 

@@ -71,8 +71,12 @@ class Horizon(Counters):
         self._level.time_limit.fill_(self.time_limit)
         return gamma
 
-    def follow(self, fresh: Batch[Tensor], given: Inputs) -> None:
-        """`given` is of the fresh steps, which the critic has not been trained on."""
+    def follow(self, fresh: Batch[Tensor], given: Inputs, fragility: float) -> None:
+        """`given` is of the fresh steps, which the critic has not been trained on.
+
+        `fragility` is the share of episodes that end early. Foreseeing a fall is easy and explains
+        much, yet says little of how far the critic sees, so less noise is then tolerated.
+        """
         nothing, one = torch.zeros_like(given.value), torch.ones_like(given.value)
         blind = replace(given, value=nothing, next_value=nothing)
         blind, _ = centring.centred(blind, centring.steady_values(self._level, fresh), one)
@@ -82,7 +86,7 @@ class Horizon(Counters):
         added, whole = torch.stack([own @ (own - of_blind), of_blind @ of_blind]).tolist()
         self.added_variance += _NEW_SHARE * (added / len(own) - self.added_variance)
         self.blind_variance += _NEW_SHARE * (whole / len(own) - self.blind_variance)
-        noise = self.noise
+        noise = self.noise / (1 - 0.8 * fragility)
         change = _STEERING_EXPONENT * math.log(TOLERATED_NOISE / noise) if noise else math.inf
         self.steps *= math.exp(min(max(change, -_LARGEST_LOG_CHANGE), _LARGEST_LOG_CHANGE))
 

@@ -42,7 +42,6 @@ from dist_pg.process import user_code
 # From this size on, the critic gets a thread of its own, and so any core that is idle. A smaller
 # one spends too much of its time in Python, which runs one thread at a time.
 WEIGHTS_FOR_A_THREAD = 15_000
-_STD_PACE = 2.0
 
 
 class Prepared(NamedTuple):
@@ -76,6 +75,8 @@ class PolicyLearner:
         self._reward_size = RewardSize(networks.critic)
         self.horizon, self.exploration = Horizon(networks.critic.level), Exploration(networks.actor)
         self._steering = learning_rate.KlSteering(is_plain_mlp=networks.actor.is_plain_mlp)
+        # The stds' own KL adds up over the entries, and must leave the means most of the target.
+        self._std_pace = 12 / max(networks.actor.continuous, 6)
         self._own_estimator_learns_by_td = False
         self._extra_loss = None
         if name := config.learner.extra_loss:
@@ -103,7 +104,9 @@ class PolicyLearner:
         lag_factor = learning_rate.lag_factor(lags[-fresh_steps:], config)
         lr_scale = schedule * lag_factor * self._steering.factor(config, schedule, lag_factor)
         # The std is not steered: a narrower one lowers the rate, and would then stop itself.
-        std_lr_factor = _STD_PACE * math.sqrt(schedule) * lag_factor / lr_scale if lr_scale else 0
+        std_lr_factor = (
+            self._std_pace * math.sqrt(schedule) * lag_factor / lr_scale if lr_scale else 0
+        )
         replay = Minibatch(
             networks=self.networks,
             config=config,
@@ -195,7 +198,7 @@ class PolicyLearner:
             if by_td or not critic.normalizer.count:
                 is_weighted = not row or row.is_weighted
                 given = centring.follow(critic.level, given, batch, is_weighted=is_weighted)
-            self.horizon.follow(fresh, given.last_steps(fresh.steps))
+            self.horizon.follow(fresh, given.last_steps(fresh.steps), self.exploration.fragility)
             adjusted.append(given)
             return (
                 replace(given, reward=self.exploration.rewards(batch)) if row and by_td else given

@@ -73,8 +73,13 @@ def _action_range(config: Config, task: Outline) -> Settings:
 
 
 def _exploration(config: Config, task: Outline) -> Settings:
-    """The user's own bonus takes its place."""
-    return {"learner.exploration": 0} if config.learner.entropy_bonus else {}
+    """Among many entries, what one's noise costs is too hard to measure, so its std barely moves.
+
+    The user's own bonus takes the place of the run's steering.
+    """
+    fewness = _ACTION_ENTRIES / max(task.spaces.actions.continuous, _ACTION_ENTRIES)
+    values: Settings = {"policy.initial_std": _two_digits(0.6 * fewness**0.3)}
+    return values | ({"learner.exploration": 0} if config.learner.entropy_bonus else {})
 
 
 def _pixels(config: Config, task: Outline) -> Settings:

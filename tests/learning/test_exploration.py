@@ -113,6 +113,12 @@ def test_noise_has_half_the_price_where_episodes_end_early():
     assert early == pytest.approx(full / 2)
 
 
+@pytest.mark.parametrize("ends", [False, True])
+def test_episodes_that_end_early_afford_no_drift(ends):
+    drift = logged(trained(30, pull=1.0, ends=ends), "exploration/drift")[4:]
+    assert (max(drift) == 0) == ends
+
+
 def test_an_accurate_critic_affords_drift_without_a_search():
     result = learn("Pendulum-v1", steps=30_720, **{"sampling.fresh_steps": 256})
     noise, drift = (np.array(logged(result, x)) for x in ("critic/noise", "exploration/drift"))

@@ -74,6 +74,10 @@ def test_large_observations_get_a_shorter_window():
     assert [resolved(robot(size, 6)).learner.window for size in (2000, 20_000)] == [8, 4]
 
 
+def test_many_entries_start_with_less_noise():
+    assert [resolved(robot(17, n)).policy.initial_std for n in (1, 6, 17)] == [0.6, 0.6, 0.44]
+
+
 def test_no_preset_says_how_its_task_learns():
     presets = yaml_text.read(ROOT / "dist_pg/planning/presets.yaml")
     names = {name for preset in presets.values() for name in dotted(preset)}
