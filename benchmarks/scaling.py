@@ -13,19 +13,9 @@ from tables import PAGE, print_table
 HERE = Path(__file__).resolve().parent
 LOCOMOTION = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
 LONG = [("HalfCheetah-v5", "5M"), ("Walker2d-v5", "5M"), ("Ant-v5", "5M"), ("Humanoid-v5", "3M")]
-SMALL = [
-    ("CartPole-v1", "200k"),
-    ("Pendulum-v1", "200k"),
-    ("Acrobot-v1", "200k"),
-    ("MountainCar-v0", "1M"),
-    ("MountainCarContinuous-v0", "300k"),
-    ("Taxi-v4", "1M"),
-    ("Swimmer-v5", "1M"),
-]
 GOAL = 4000
 RETURNS = ["Task", "Steps", "Return", "By seed"]
 QUIET = ["--tracking-uri=none", "--set=run.log_model=false", "--set=evaluation.every=1e9"]
-IN_PROCESS = ["--workers=0", "--set=lag=1"]
 
 
 def train(target: str, seed: int, options: list[str]) -> dict:
@@ -52,19 +42,6 @@ def train(target: str, seed: int, options: list[str]) -> dict:
 class Benchmark:
     def __init__(self, results: Results, seeds: list[int] | None, parallel: int) -> None:
         self._results, self._seeds, self._parallel = results, seeds, parallel
-
-    def defaults(self) -> None:
-        """The prefix `gymnasium:` finds the same task, without its preset."""
-        cases = [(env, steps) for steps in ("250k", "1M") for env in LOCOMOTION]
-        plain = [(f"gymnasium:{env}", [f"--steps={n}", *IN_PROCESS]) for env, n in cases]
-        runs = self._runs(plain)
-        rows = [[*case, *cells(each, "return")] for case, each in zip(cases, runs, strict=True)]
-        print_table("scaling defaults", RETURNS, rows)
-
-    def small(self) -> None:
-        runs = self._runs([(env, [f"--steps={steps}", *IN_PROCESS]) for env, steps in SMALL])
-        rows = [[*case, *cells(each, "return", 1)] for case, each in zip(SMALL, runs, strict=True)]
-        print_table("scaling small", RETURNS, rows)
 
     def long(self) -> None:
         runs = self._runs([(env, [f"--steps={steps}"]) for env, steps in LONG])
