@@ -100,7 +100,7 @@ def test_on_auto_the_learning_rate_follows_the_kl_and_a_given_one_holds():
 def test_the_mean_penalty_holds_the_mean_near_zero():
     """The reward rises with the action without end, so nothing else would hold it."""
     free, held = (
-        dist_pg.load(learn("Ragged", steps=3200, lr=0.02, learner=terms, **CONTINUOUS))
+        dist_pg.load(learn("Ragged", steps=3200, lr=0.02, gamma=0, learner=terms, **CONTINUOUS))
         for terms in ({}, {"mean_penalty": 10})
     )
     assert free.act([1, 0]).min() > 0.9
