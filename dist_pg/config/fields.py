@@ -22,10 +22,12 @@ class Trait(enum.Flag):
     INHERITED = enum.auto()  # The weights depend on it, so `init_from` brings it along.
     PER_ATTEMPT = enum.auto()  # A restarted job may have another value.
     INCIDENTAL = enum.auto()  # `compare` pools runs that differ in it.
+    STEERED = enum.auto()  # On `auto` its value is only where the run starts.
 
 
 LIVE, FIXED, DERIVED = Trait.LIVE, Trait.FIXED, Trait.DERIVED
 INHERITED, PER_ATTEMPT, INCIDENTAL = Trait.INHERITED, Trait.PER_ATTEMPT, Trait.INCIDENTAL
+STEERED = Trait.STEERED
 
 
 class Setting(NamedTuple):

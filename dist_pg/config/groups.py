@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from dist_pg.config.fields import DERIVED, FIXED, INHERITED, LIVE, Group, setting
+from dist_pg.config.fields import DERIVED, FIXED, INHERITED, LIVE, STEERED, Group, setting
 from dist_pg.config.value_types import Arguments, Cap, Code, Count, Real, Text, one_of_or_code
 from dist_pg.process import secret_values
 
@@ -140,7 +140,7 @@ class LearnerConfig(Group):
         8,
         "The replay holds this many updates' fresh steps; on `auto`, fewer while the oldest say "
         "little.",
-        DERIVED,
+        DERIVED | STEERED,
         ge=1,
     )
     passes: Real = setting(

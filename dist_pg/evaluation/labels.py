@@ -5,13 +5,11 @@ import re
 from collections.abc import Sequence
 
 from dist_pg.config import Config
-from dist_pg.config.fields import AUTO, INCIDENTAL
+from dist_pg.config.fields import AUTO, INCIDENTAL, STEERED
 
 UNFINISHED = "unfinished_at"
 MAX_LENGTH = 60
 _MAX_VALUE_LENGTH = 32
-# On `auto` the run steers these, so it learns otherwise than with their first values given.
-_STEERED = "gamma", "lr"
 
 
 def bears_on_learning(setting: str) -> bool:
@@ -21,7 +19,8 @@ def bears_on_learning(setting: str) -> bool:
 
 def method_of(config: Config) -> dict[str, str]:
     """The settings that bear on learning, as text. Runs with equal methods form a group."""
-    values = config.by_name() | dict.fromkeys(config.on_auto.intersection(_STEERED), AUTO)
+    steered = config.on_auto.intersection(Config.named_with(STEERED))
+    values = config.by_name() | dict.fromkeys(steered, AUTO)
     return {
         name: value if isinstance(value, str) else json.dumps(value, sort_keys=True)
         for name, value in values.items()

@@ -8,7 +8,7 @@ crosses a segment's end, so fragments of any length, whole episodes and datasets
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -50,6 +50,12 @@ class Batch(Generic[Array]):
     @property
     def steps(self) -> int:
         return int(self.lengths.sum())
+
+    @property
+    def sent_boxes(self) -> Array:
+        """The action's Box entries with their drift, before they were clipped."""
+        action, drift = cast(Any, self.action), cast(Any, self.drift)
+        return action[:, : drift.shape[1]] + drift
 
     def columns(self) -> dict[str, Array]:
         return {name: getattr(self, name) for name in _COLUMNS}

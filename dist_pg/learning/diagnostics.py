@@ -16,6 +16,7 @@ from dist_pg.learning.update import Update
 from dist_pg.policies.networks import Actor, Critic
 
 _PROBE_ROWS = 1024
+NETWORKS_KL = "the KL that the learning rate steers"  # It is not logged.
 
 
 def of_replay(actor: Actor, scored: Scored, fresh: int) -> dict[str, Tensor]:
@@ -34,7 +35,7 @@ def of_replay(actor: Actor, scored: Scored, fresh: int) -> dict[str, Tensor]:
     if (std := actor.distribution.std(scored.output)) is not None:
         measured["policy/std"] = std
     if actor.continuous:
-        action = scored.batch.action[-fresh:, : actor.continuous] + scored.batch.drift[-fresh:]
+        action = scored.batch.sent_boxes[-fresh:]
         low, high = actor.action_limits
         measured["policy/clipped_actions"] = ((action < low) | (action > high)).float().mean()
     return measured
@@ -58,6 +59,7 @@ def of_update(update: Update) -> dict[str, Tensor]:
     is_clipped = (held != log_q) & (batch["advantage"] != 0)
     return {
         "policy/kl": batch.kl_from_start().mean(),
+        NETWORKS_KL: batch.kl_from_start(holding_std=True).mean(),
         "policy/clip_fraction": is_clipped.float().mean(),
         # Less 1, since the mean of `C` over only some steps is noise that would hide the rest.
         "loss/actor": -(batch["coefficient"] * held.expm1()).mean(),

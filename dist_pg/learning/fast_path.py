@@ -25,7 +25,7 @@ from dist_pg.policies.distributions import Gaussian
 from dist_pg.policies.mlp import Scratch
 from dist_pg.policies.networks import Actor, Critic
 
-TERMS = {"surrogate", "exploration", "entropy_bonus", "mean_penalty"}
+TERMS = {"surrogate", "exploration", "precision", "entropy_bonus", "mean_penalty"}
 _NUMBERS = "reference", "coefficient", "lowest", "highest"  # the columns that they read
 
 Rates = Sequence[float | Tensor]  # In a CUDA graph they are tensors.
@@ -44,23 +44,23 @@ def train_actor(update: Update) -> None:
     packed = torch.cat([replay["action"], *(replay[name][:, None] for name in _NUMBERS)], 1)
 
     def step(tables: Sequence[Tensor], rates: Rates, share: float, scratch: Scratch) -> None:
-        (inputs, rest), (lr, std_lr_factor, price) = tables, rates
+        (inputs, rest), (lr, std_lr_factor, price, charge) = tables, rates
         action, numbers = rest[:, : -len(_NUMBERS)], rest[:, -len(_NUMBERS) :].unbind(1)
         forward = actor.mlp.forward_by_hand(inputs, scratch)
         output = actor.masked(forward.output, inputs)
         if type(actor.distribution) is Gaussian:
             log_std = actor.distribution.log_std
             slope = _gaussian_slope(output, log_std, action, numbers, share)
-            _add_gaussian_terms(slope, output, log_std, price, share, replay)
+            _add_gaussian_terms(slope, output, log_std, price, charge, share, replay)
         else:
             columns = dict(zip(_NUMBERS, numbers, strict=True), action=action)
-            batch = replace(replay, columns=columns, exploration_price=price)
+            batch = replace(replay, columns=columns, exploration_price=price, noise_charge=charge)
             slope = _slope_by_autograd(batch, output, share)
         actor.mlp.backward(forward, slope, scratch)
         update.shuffler.ranks.add_up(optimizer.gradient)
         optimizer.step(lr, std_lr_factor)
 
-    rates = update.lr, update.std_lr_factor, replay.exploration_price
+    rates = update.lr, update.std_lr_factor, replay.exploration_price, replay.noise_charge
     constants = *terms, settings.mean_penalty, settings.entropy_bonus
     _run(step, optimizer, update.draws, [replay["inputs"], packed], rates, constants, update.graph)
 
@@ -138,6 +138,7 @@ def _add_gaussian_terms(
     mean: Tensor,
     log_std: Tensor,
     price: float | Tensor,
+    charge: float | Tensor,
     share: float,
     replay: Minibatch,
 ) -> None:
@@ -148,6 +149,7 @@ def _add_gaussian_terms(
         slope.add_(outside.mul_(price), alpha=2 * loss.OUTSIDE_WEIGHT * per_row)
     if settings.exploration and log_std.grad is not None:
         log_std.grad -= (log_std <= loss.WIDEST_LOG_STD).to(mean.dtype) * (price * share)
+        log_std.grad += (log_std >= loss.PRECISE_LOG_STD).to(mean.dtype) * (charge * share)
     if settings.entropy_bonus and log_std.grad is not None:
         log_std.grad -= settings.entropy_bonus * share
     if settings.mean_penalty:

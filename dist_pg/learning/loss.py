@@ -18,7 +18,7 @@ from dist_pg.learning.minibatch import Minibatch
 from dist_pg.learning.scoring import Scored
 from dist_pg.policies.constants import IMPOSSIBLE
 
-WIDEST_LOG_STD, OUTSIDE_WEIGHT = math.log(0.8), 8.0
+WIDEST_LOG_STD, PRECISE_LOG_STD, OUTSIDE_WEIGHT = math.log(0.8), math.log(0.1), 8.0
 
 TermFunction = Callable[[Minibatch], Tensor]
 
@@ -98,6 +98,14 @@ def exploration(batch: Minibatch) -> Tensor:
         is_allowed = policy.logits > IMPOSSIBLE / 2
         barriers.append(policy.logits.where(is_allowed, 0).sum(-1) / is_allowed.sum(-1))
     return -batch.exploration_price * torch.cat(barriers, 1).sum(1).mean()
+
+
+@term(on=lambda config: config.learner.exploration)
+def precision(batch: Minibatch) -> Tensor:
+    """`charge * mean(sum over the Box entries of log max(std, 0.1))`, as the run nears its end."""
+    if not batch.policy.has_box:
+        return batch["coefficient"].new_zeros(())
+    return batch.noise_charge * batch.policy.log_std.clamp(min=PRECISE_LOG_STD).sum(1).mean()
 
 
 @term(on=lambda config: config.learner.entropy_bonus)

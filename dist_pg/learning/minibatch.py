@@ -67,6 +67,7 @@ class Minibatch:
     env_steps: int
     schedule: float  # the share of their set values that the learning rates have now
     exploration_price: float | Tensor  # a tensor in a CUDA graph
+    noise_charge: float | Tensor  # likewise
     extra_loss: "Callable[[Minibatch], Tensor] | None"
     columns: Mapping[str, Tensor]  # of the whole replay
     start_policy: tuple[Tensor, ...]  # likewise, as in `Scored`
@@ -77,10 +78,13 @@ class Minibatch:
     def __getitem__(self, name: str) -> Tensor:
         return self._rows_of(self.columns[name])
 
-    def kl_from_start(self) -> Tensor:
-        """`[N]`: the exact KL from the policy at the start of the update to today's."""
-        start = tuple(map(self._rows_of, self.start_policy))
-        return self.networks.actor.distribution.kl(start, self.policy.natural_form)
+    def kl_from_start(self, *, holding_std: bool = False) -> Tensor:
+        """`[N]`: the exact KL from the policy at the start of the update to today's; or to what
+        today's would be if a std that is the same in all states had not moved."""
+        start, now = tuple(map(self._rows_of, self.start_policy)), self.policy.natural_form
+        if holding_std:
+            now = tuple(was if it.ndim == 1 else it for was, it in zip(start, now, strict=True))
+        return self.networks.actor.distribution.kl(start, now)
 
     @cached_property
     def policy(self) -> ActionDistribution:

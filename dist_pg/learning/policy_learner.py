@@ -42,6 +42,7 @@ from dist_pg.process import user_code
 # From this size on, the critic gets a thread of its own, and so any core that is idle. A smaller
 # one spends too much of its time in Python, which runs one thread at a time.
 WEIGHTS_FOR_A_THREAD = 15_000
+STD_PACE = 2  # a trainable std's learning rate, as a multiple of `lr`
 
 
 class Prepared(NamedTuple):
@@ -75,8 +76,6 @@ class PolicyLearner:
         self._reward_size = RewardSize(networks.critic)
         self.horizon, self.exploration = Horizon(networks.critic.level), Exploration(networks.actor)
         self._steering = learning_rate.KlSteering(is_plain_mlp=networks.actor.is_plain_mlp)
-        # The stds' own KL adds up over the entries, and must leave the means most of the target.
-        self._std_pace = 12 / max(networks.actor.continuous, 6)
         self._own_estimator_learns_by_td = False
         self._extra_loss = None
         if name := config.learner.extra_loss:
@@ -97,22 +96,21 @@ class PolicyLearner:
         has_restarted = self._reward_size.follow(batch, fresh_steps, config)
         new, schedule = joined(fresh, torch.cat), learning_rate.scheduled(config, env_steps)
         gamma = self.horizon.aim(new, config)
-        self.exploration.follow(new, config, schedule, self.horizon)
+        self.exploration.follow(new, config, env_steps, self.horizon)
         scored = self._score(batch, new, config, gamma)
         lags = np.repeat([version - x.version for x in window], [x.steps for x in window])
 
         lag_factor = learning_rate.lag_factor(lags[-fresh_steps:], config)
         lr_scale = schedule * lag_factor * self._steering.factor(config, schedule, lag_factor)
         # The std is not steered: a narrower one lowers the rate, and would then stop itself.
-        std_lr_factor = (
-            self._std_pace * math.sqrt(schedule) * lag_factor / lr_scale if lr_scale else 0
-        )
+        std_lr_factor = STD_PACE * math.sqrt(schedule) * lag_factor / lr_scale if lr_scale else 0
         replay = Minibatch(
             networks=self.networks,
             config=config,
             env_steps=env_steps,
             schedule=schedule,
             exploration_price=self.exploration.price,
+            noise_charge=self.exploration.noise_charge,
             extra_loss=self._extra_loss,
             columns=scored.columns() | loss.ratio_limits(scored, config),
             start_policy=scored.start_policy,
@@ -142,7 +140,7 @@ class PolicyLearner:
         for tensor in measured["weights/oldest_ess"], self.networks.critic.level.reward:
             ranks.follow_first(tensor)
         metrics = diagnostics.read(measured, prepared.lags)
-        self._steering.follow(metrics["policy/kl"])
+        self._steering.follow(metrics.pop(diagnostics.NETWORKS_KL))
         if "learner.window" in config.on_auto:
             self.replay.follow(metrics["weights/oldest_ess"])
         for controller in self._controllers().values():
@@ -189,24 +187,26 @@ class PolicyLearner:
     def _score(
         self, batch: Batch[Tensor], fresh: Batch[Tensor], config: Config, gamma: float
     ) -> Scored:
-        critic, row = self.networks.critic, ESTIMATORS.get(config.estimator)
-        adjusted: list[Inputs] = []
+        """Before the estimator gets its inputs, the controllers see them and may change them."""
+        critic, named = self.networks.critic, ESTIMATORS.get(config.estimator)
+        # Other targets than TD's would be at odds with the centring, after the first update.
+        by_td = not named.is_monte_carlo if named else self._own_estimator_learns_by_td
+        centred: Inputs
 
         def adjust(given: Inputs) -> Inputs:
-            # Other targets than TD's would be at odds with the centring, after the first update.
-            by_td = not row.is_monte_carlo if row else self._own_estimator_learns_by_td
+            nonlocal centred
             if by_td or not critic.normalizer.count:
-                is_weighted = not row or row.is_weighted
+                is_weighted = not named or named.is_weighted
                 given = centring.follow(critic.level, given, batch, is_weighted=is_weighted)
             self.horizon.follow(fresh, given.last_steps(fresh.steps), self.exploration.fragility)
-            adjusted.append(given)
-            return (
-                replace(given, reward=self.exploration.rewards(batch)) if row and by_td else given
-            )
+            centred = given
+            if named and by_td:
+                return replace(given, reward=self.exploration.rewards(batch))
+            return given
 
         scored = score(self.networks, batch, config, gamma, adjust)
-        if not row:
-            targets = traced_advantage(adjusted[0]).value_target
+        if not named:
+            targets = traced_advantage(centred).value_target
             self._own_estimator_learns_by_td = torch.allclose(scored.value_target, targets)
         return scored
 

@@ -3,7 +3,8 @@
 from dist_pg.config import Config, validate
 from dist_pg.config.fields import AUTO, DERIVED, INHERITED
 from dist_pg.config.layers import Settings, nested
-from dist_pg.config.settings import CHOSEN, VERSION, dotted
+from dist_pg.config.settings import CHOSEN, dotted
+from dist_pg.config.top_level import VERSION
 from dist_pg.errors import InputError
 from dist_pg.migration import earlier_choices
 from dist_pg.spaces import Outline
@@ -51,7 +52,7 @@ def upgraded(settings: Settings, task: Outline | None = None) -> tuple[Settings,
             dropped |= {"learner.soap_layers": "mlp", "policy.robust_moments": False}
             dropped |= {"sampling.pass_index": False}
         chosen = _left_to_the_run(int(version), values, dropped, task)
-    elif dropped.get("learner.early_entropy_bonus") == 0:  # Its user asked for no bonus.
+    if version == 2 and dropped.get("learner.early_entropy_bonus") == 0:  # No bonus was wanted.
         values["learner.exploration"] = 0
     asked = nested(values | dict.fromkeys(chosen, AUTO))
     return asked | {CHOSEN: nested(chosen)}, _notice(int(version), dropped)

@@ -78,7 +78,7 @@ def _likeliest_cause(config: Config, rows: Sequence[Mapping[str, float]]) -> str
         "the policy stopped exploring. Raise learner.exploration or policy.initial_std": usual(
             "policy/std"
         )
-        < LOW_STD_SHARE,
+        < LOW_STD_SHARE * config.policy.initial_std,
         "most actions lie outside their range, and are clipped. Check the action space, or lower "
         "policy.initial_std": usual("policy/clipped_actions") > 0.8,
         f"gamma {config.gamma:g} may hide a payoff that comes late. Leave it on auto": (

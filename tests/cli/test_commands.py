@@ -98,7 +98,7 @@ def test_help_lists_every_setting(command):
             "train Hopper-v5 --set policy.network=torch.nn:Linear",
             "policy.network torch.nn:Linear fails",
         ),
-        ("train Hopper-v5 --set learner.window=10000", "The replay would need 5.9 GB"),
+        ("train Hopper-v5 --set learner.window=10000", "The replay would need 6.88 GB"),
         ("sweep Hopper-v5 --search gama=[1]", "Did you mean 'gamma'?"),
         ("sweep Hopper-v5 --search lr=1", "takes a list"),
         ("sweep Hopper-v5 --seeds 99999", "the limit is 10,000"),

@@ -11,7 +11,7 @@ from dist_pg.experience.batch import MAIN_POLICY
 from dist_pg.learning import exploration
 from dist_pg.learning.scoring import score
 from dist_pg.sampling.drift import LONGEST_STEPS, SHORTEST_STEPS, Drift
-from tests.support import batch_of, by_time, learn, main, metrics, on_cpu, parts
+from tests.support import batch_of, by_time, learn, main, metrics, on_cpu, parts, stale_update
 from tests.toys import Toy
 
 
@@ -54,6 +54,20 @@ def trained(updates, settings=None, **env_kwargs):
 
 def logged(result, name):
     return [row[name] for row in metrics(result.run_dir)]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "env_steps", "charge"),
+    [
+        ("linear", 600, 0),
+        ("linear", 800, 0.015),
+        ("constant", 999, 0),
+        (lambda progress: progress, 10, 0),
+    ],
+)
+def test_noise_is_charged_for_only_as_a_schedule_runs_out(schedule, env_steps, charge):
+    update = stale_update("Pendulum-v1", env_steps, steps=1000, **{"learner.schedule": schedule})
+    assert update.replay.noise_charge == pytest.approx(charge)
 
 
 def test_the_search_grows_while_rewards_are_only_costs():

@@ -41,7 +41,7 @@ CHOICES = {
     "learner.behavior_bound": [1.5, 1.05, math.inf],
     "learner.entropy_bonus": [0.3, 0],
     "learner.exploration": [3, 0],
-    "policy.initial_std": [0.8, 0.3, 2],  # With the first, the stds lie around their cap.
+    "policy.initial_std": [0.8, 0.1, 0.3, 2],  # The first two lie at the bounds of terms.
     "learner.mean_penalty": [0.7, 0],
     "learner.optimizer": ["soap", "adam"],
 }
@@ -66,7 +66,7 @@ def update_for(distribution, given):
     if not spaces.actions.continuous:
         own["learner.mean_penalty"] = 0
     sizes = {"lr": 0.03, "steps": 1000, "learner.minibatch": 20, "learner.passes": 1.25}
-    return stale_update("AnySpaces", env_steps=250, **sizes | given | own)
+    return stale_update("AnySpaces", env_steps=750, **sizes | given | own)
 
 
 def checking(update, ranks, draws, objective, parameters):

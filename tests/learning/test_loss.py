@@ -99,6 +99,13 @@ def test_exploration(std):
     assert -PRICE * barriers.mean() == value(batch, "exploration")
 
 
+@pytest.mark.parametrize("std", [0.03, 0.5])
+def test_precision(std):
+    batch = dataclasses.replace(minibatch(**{"policy.initial_std": std}), noise_charge=0.2)
+    log_stds = np.log(np.maximum(policy(batch)[0].std(), 0.1))
+    assert 0.2 * log_stds.sum(1).mean() == value(batch, "precision")
+
+
 def test_the_barrier_pulls_towards_even_chances_among_the_possible_values_however_unlikely():
     # One value is masked, and one is all but given up.
     logits = [0.3, IMPOSSIBLE, -60, 1.2, 2.0, -1.0, 0.0]
@@ -149,7 +156,7 @@ def test_critic_loss():
     [
         ({}, []),
         ({"learner.entropy_bonus": 0.1}, ["entropy_bonus"]),
-        ({"learner.exploration": 1}, ["exploration"]),
+        ({"learner.exploration": 1}, ["exploration", "precision"]),
         ({"learner.mean_penalty": 1}, ["mean_penalty"]),
     ],
 )
@@ -163,3 +170,4 @@ def test_the_kl_from_the_start_sees_a_change_of_the_std_alone():
     batch = dataclasses.replace(stale_update("Pendulum-v1").replay, rows=torch.tensor([5, 2]))
     batch.networks.actor.distribution.log_std += math.log(2)
     assert batch.kl_from_start().tolist() == pytest.approx([math.log(2) + 1 / 8 - 1 / 2] * 2)
+    assert batch.kl_from_start(holding_std=True).tolist() == [0, 0]

@@ -116,14 +116,14 @@ def test_labels_name_the_budget_and_not_what_it_brought():
 @pytest.mark.parametrize(
     ("env", "steps", "goal"),
     [
-        ("MountainCarContinuous-v0", "300k", 85),
+        ("MountainCarContinuous-v0", "300k", 90),
         ("MountainCar-v0", "1M", -130),
-        ("Taxi-v4", "1M", -20),
+        ("Taxi-v4", "1M", 6),
     ],
 )
 def test_the_defaults_explore_enough(env, steps, goal):
     settings = {"seed": 101, "workers": 0, "tracking_uri": "none"} | NO_EPILOGUE
-    assert dist_pg.train(env, steps=steps, stop_at_return=goal, **settings).return_mean >= goal
+    assert dist_pg.evaluate(dist_pg.train(env, steps=steps, **settings), 50).return_mean >= goal
 
 
 def test_pixels_share_their_encoder_under_the_rules_that_can_train_it():

@@ -12,7 +12,8 @@ import torch
 
 import dist_pg
 from dist_pg.config import Config, yaml_text
-from dist_pg.config.settings import VERSION, dotted
+from dist_pg.config.settings import dotted
+from dist_pg.config.top_level import VERSION
 from dist_pg.migration.stored_settings import REMOVED
 from dist_pg.storage import checkpoints
 from tests.release import record_release as recorded
