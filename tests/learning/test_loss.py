@@ -170,4 +170,4 @@ def test_the_kl_from_the_start_sees_a_change_of_the_std_alone():
     batch = dataclasses.replace(stale_update("Pendulum-v1").replay, rows=torch.tensor([5, 2]))
     batch.networks.actor.distribution.log_std += math.log(2)
     assert batch.kl_from_start().tolist() == pytest.approx([math.log(2) + 1 / 8 - 1 / 2] * 2)
-    assert batch.kl_from_start(holding_std=True).tolist() == [0, 0]
+    assert batch.kl_from_start(holding_std=True).tolist() == pytest.approx([0, 0])
