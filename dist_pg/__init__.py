@@ -20,6 +20,7 @@ __all__ = [
     "estimators",
     "evaluate",
     "load",
+    "make",
     "resume",
     "train",
 ]
@@ -33,6 +34,7 @@ _MODULES = {
     "Run": "dist_pg.trainer.callbacks",
     "evaluate": "dist_pg.commands.evaluate",
     "load": "dist_pg.commands.load",
+    "make": "dist_pg.commands.make",
     "resume": "dist_pg.commands.resume",
     "train": "dist_pg.commands.train",
 }
@@ -40,6 +42,7 @@ _MODULES = {
 if TYPE_CHECKING:
     from dist_pg.commands.evaluate import evaluate
     from dist_pg.commands.load import load
+    from dist_pg.commands.make import make
     from dist_pg.commands.resume import resume
     from dist_pg.commands.train import train
     from dist_pg.envs.batched.mujoco_task import MujocoTask

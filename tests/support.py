@@ -65,7 +65,8 @@ def assignment(name, **settings):
 def parts(name, device=CPU, **settings):
     shared = assignment(name, **settings)
     networks = ActorCritic(shared.task.spaces, shared.config.policy, seed=0)
-    return Learner({MAIN_POLICY: networks}, shared.config, device, 0), Sampler(shared, worker=0)
+    learner = Learner({MAIN_POLICY: networks}, shared.config, device, 0, mirror=shared.task.mirror)
+    return learner, Sampler(shared, worker=0)
 
 
 def main(learner):

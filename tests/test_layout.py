@@ -29,7 +29,7 @@ def test_no_file_name_occurs_twice():
 
 def test_each_command_has_a_file_of_its_name():
     files = {path.stem for path in (ROOT / "dist_pg/commands").glob("[!_]*.py")}
-    assert files == {*typer.main.get_command(cli.app).commands, "load"}
+    assert files == {*typer.main.get_command(cli.app).commands, "load", "make"}
 
 
 def test_the_settings_offer_the_rules_and_the_activations_that_exist():

@@ -51,6 +51,7 @@ _COMMANDS: list[Callable[..., None]] = [
     live_runs.stop,
     trained_policy.evaluate,
     trained_policy.record,
+    trained_policy.play,
     trained_policy.export,
     experiments.ui,
     experiments.sweep,

@@ -38,6 +38,7 @@ EnvKwargs = Annotated[
     list[str] | None,
     _text("--set", "env_kwargs.NAME=VALUE", "Another argument for the environment than the run's."),
 ]
+PolicyName = Annotated[str | None, _text("--policy", "NAME", "One of the run's several policies.")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once the job has its run id.")]
 OutFile = Annotated[str | None, _text("--out", "FILE", "By default in the run's folder.")]
 Best = Annotated[bool, typer.Option("--best", help="The best policy in evaluation, not the last.")]

@@ -1,4 +1,4 @@
-"""`evaluate`, `record` and `export`."""
+"""`evaluate`, `record`, `play` and `export`."""
 
 from typing import Annotated
 
@@ -10,6 +10,10 @@ from dist_pg.cli import options, output
 def evaluate(
     run: options.Run,
     episodes: options.Episodes = 10,
+    opponent: Annotated[
+        str | None, typer.Option(metavar="RUN|random", help="Play matches; seats alternate.")
+    ] = None,
+    policy: options.PolicyName = None,
     seed: options.Seed = 0,
     best: options.Best = False,
     assignments: options.EnvKwargs = None,
@@ -17,7 +21,7 @@ def evaluate(
     trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
-    """Measure a run's return, with deterministic actions."""
+    """Measure a run's return, alone or against an opponent."""
     from dist_pg.commands.evaluate import evaluate
 
     env_kwargs = options.env_kwargs(assignments)
@@ -25,6 +29,8 @@ def evaluate(
         lambda: evaluate(
             run,
             episodes=episodes,
+            opponent=opponent,
+            policy=policy,
             seed=seed,
             best=best,
             env_kwargs=env_kwargs,
@@ -63,8 +69,38 @@ def record(
     )
 
 
+def play(
+    run: options.Run,
+    episodes: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="By default, until you close it.")
+    ] = None,
+    seed: options.Seed = 0,
+    best: options.Best = False,
+    assignments: options.EnvKwargs = None,
+    tracking_uri: options.TrackingUri = None,
+    trust: options.Trust = False,
+    as_json: options.Json = False,
+) -> None:
+    """Show the policy in a window, and follow a run that is still training."""
+    from dist_pg.commands.play import play
+
+    env_kwargs = options.env_kwargs(assignments)
+    output.report(
+        lambda: play(
+            run,
+            episodes=episodes,
+            seed=seed,
+            best=best,
+            env_kwargs=env_kwargs,
+            tracking_uri=tracking_uri,
+        ),
+        as_json=as_json,
+    )
+
+
 def export(
     run: options.Run,
+    policy: options.PolicyName = None,
     out: options.OutFile = None,
     best: options.Best = False,
     tracking_uri: options.TrackingUri = None,
@@ -75,5 +111,6 @@ def export(
     from dist_pg.commands.export import export
 
     output.report(
-        lambda: export(run, out=out, best=best, tracking_uri=tracking_uri), as_json=as_json
+        lambda: export(run, policy=policy, out=out, best=best, tracking_uri=tracking_uri),
+        as_json=as_json,
     )

@@ -28,7 +28,7 @@ def require_trusted(
     config = targets.again_without_task(checkpoint.config, settings)
     in_force = {deed.with_any_arguments for deed in trust.of_training(config)}
     deeds = [x for x in trust.of_training(checkpoint.config) if x.with_any_arguments in in_force]
-    for policy in checkpoint.callback_data.policies():
+    for policy in *checkpoint.callback_data.policies(), *checkpoint.borrowed.settings():
         deeds += trust.of_network(policy)
     return trust.require(deeds, folder.path, folder.module_folders())
 

@@ -47,10 +47,10 @@ def task_of(checkpoint: Checkpoint, folder: RunFolder, *layers: Mapping[str, Any
     encoded = checkpoint.callback_data.attributes_besides(
         name for layer in layers for name in layer or ()
     )
-    for policy in plain_data.policies_in(list(encoded.values())):
+    for policy in *plain_data.policies_in(list(encoded.values())), *checkpoint.borrowed.settings():
         deeds += trust.of_network(policy)
     task = find_task(config, trust.require(deeds, folder.path, folder.module_folders()))
-    checkpoint.spaces.require_same(task.spaces, ours="the run", theirs=config.env)
+    checkpoint.require_same_spaces(task.policies, config.env)
     if gone := sorted(encoded.keys() - task.attributes):
         raise InputError(
             f"The run's callbacks had set '{gone[0]}', which {task.name} has no more. "

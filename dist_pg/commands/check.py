@@ -7,16 +7,17 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+from dist_pg.commands._borrowing import borrow
 from dist_pg.envs import inspection
+from dist_pg.envs.task import Task
 from dist_pg.errors import InputError, with_result
 from dist_pg.experience.delivery import Delivery
 from dist_pg.learning.graphs import CHECKED_UPDATES
 from dist_pg.learning.learner import Learner
 from dist_pg.planning.targets import resolve
-from dist_pg.progress import display
+from dist_pg.progress import advice, display
 from dist_pg.sampling.sampler import Sampler
 from dist_pg.spaces import brief
-from dist_pg.spaces.described import guesses_about
 from dist_pg.trainer import machine
 from dist_pg.trainer.beginning import afresh
 
@@ -41,9 +42,10 @@ class Report:
 @display.notices()
 def check(target: str, settings: dict[str, Any]) -> Report:
     config, task = resolve(target, settings)
+    borrowed, task = borrow(config, task, tracking_uri=None)
     found = inspection.inspect(task)
-    observation, action = brief(task.spaces.observation), brief(task.spaces.action)
-    guesses = list(guesses_about(task.spaces))
+    observation, action = _described(task, "observation"), _described(task, "action")
+    guesses = advice.guesses(config, task)
     report = Report(
         config.env, task.kind, observation, action, found.faults, found.warnings, guesses
     )
@@ -59,7 +61,7 @@ def check(target: str, settings: dict[str, Any]) -> Report:
     learner = config.learner.model_dump() | {"baseline": "value"}
     config = config.changed(workers=0, learners=1, sampling=sampling, learner=learner, **method)
     with machine.torch_for_learning(config.learner.threads):
-        beginning = afresh(config, task)
+        beginning = afresh(config, task, borrowed=borrowed)
         try:
             with closing(Sampler(beginning.assignment, worker=0)) as sampler:
                 fragment = min(config.fragment, affordable // envs)
@@ -76,6 +78,11 @@ def check(target: str, settings: dict[str, Any]) -> Report:
         learner_microseconds=learning * 1e6,
         suggested_workers=math.ceil(stepping / learning),
     )
+
+
+def _described(task: Task, role: str) -> str:
+    each = [f"{x}: {brief(getattr(spaces, role))}" for x, spaces in task.named_policies.items()]
+    return "; ".join(each) or brief(getattr(task.spaces, role))
 
 
 def _learning_seconds_per_step(learner: Learner, delivery: Delivery) -> float:

@@ -16,9 +16,12 @@ class Export:
 
 
 @display.notices()
-def export(run: str, *, out: str | None, best: bool, tracking_uri: str | None) -> Export:
+def export(
+    run: str, *, policy: str | None, out: str | None, best: bool, tracking_uri: str | None
+) -> Export:
     folder, checkpoint = open_run(run, tracking_uri, best)
-    path = output_file(folder.path / ("best.onnx" if best else "policy.onnx"), out, run)
-    policy = ExportedPolicy(checkpoint.networks().actor, checkpoint.spaces)
-    onnx_export.write(policy, path)
-    return Export(str(path), policy.input_names, policy.output_names)
+    checkpoint, stem = checkpoint.only(policy), "best" if best else "policy"
+    path = output_file(folder.path / f"{stem}{f'-{policy}' if policy else ''}.onnx", out, run)
+    exported = ExportedPolicy(checkpoint.networks().actor, checkpoint.spaces)
+    onnx_export.write(exported, path)
+    return Export(str(path), exported.input_names, exported.output_names)

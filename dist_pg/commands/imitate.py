@@ -66,20 +66,24 @@ def imitate(
         trust.require(trust.of_environment(named), datasets.locate(name))
     config, task = targets.resolve(env, merge(inherited, given))
     require_users_tags(config.run.tags)
+    if task.named_policies or config.teacher:
+        raise InputError(
+            "imitate clones one policy from a dataset: it takes no teacher or several."
+        )
     if not target:
         dataset.require_raw(task)
     episodes = dataset.episodes_for(task.spaces, config.env)
     targets.require_learner_functions(config)
     check_own_network(task.spaces, config.policy, is_new_run=True)
     device, seeds = choose_device(config.device), Seeds(config.seed, attempt=0)
-    batch = batch_on(device, as_batch(episodes, task.spaces, config.policy.memory))
+    networks = ActorCritic(task.spaces, config.policy, seeds.initial_weights()).to(device)
+    batch = batch_on(device, as_batch(episodes, task.spaces, networks.actor.memory_width))
 
     folder = RunFolder.create(locations.place(out) if out else None, config.env)
     life_cycle = LifeCycle(
         folder, config, task, attempt=0, tracking_uri=uri, tags={"cloned_from": name}
     )
     with folder.owned(), life_cycle.running():
-        networks = ActorCritic(task.spaces, config.policy, seeds.initial_weights()).to(device)
         fitting = clone(networks, batch, config, epochs=epochs, seed=seeds.minibatches())
 
         def save() -> None:

@@ -8,12 +8,18 @@ from dist_pg.trainer.result import RunReference, as_text
 
 
 def load(
-    run: RunReference, *, best: bool = False, trust: bool = False, tracking_uri: str | None = None
+    run: RunReference,
+    *,
+    policy: str | None = None,
+    best: bool = False,
+    trust: bool = False,
+    tracking_uri: str | None = None,
 ) -> Policy:
     """A run's newest policy, or its best in evaluation, on the CPU.
 
-    `run` is a folder, an MLflow run id or a `Result`. `trust` allows whatever network it names.
+    `run` is a folder, an MLflow run id or a `Result`. `policy` names one of several.
+    `trust` allows whatever network it names.
     """
     with caller_state.preserved(), granted(trust):
-        _, checkpoint = open_run(as_text(run), tracking_uri, best)
+        checkpoint = open_run(as_text(run), tracking_uri, best)[1].only(policy)
         return Policy(checkpoint.networks(), checkpoint.spaces)

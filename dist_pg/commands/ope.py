@@ -14,11 +14,10 @@ from dist_pg.storage import datasets
 def ope(
     run: str, name: str, *, gamma: float, seed: int, tracking_uri: str | None
 ) -> from_dataset.OffPolicyEvaluation:
-    checkpoint = open_run(run, tracking_uri)[1]
+    checkpoint = open_run(run, tracking_uri)[1].only(None)
     dataset, spaces = datasets.read(name), checkpoint.spaces
     episodes = dataset.episodes_for(spaces, "the run")
     dataset.require_log_probs()
-    batch = batch_on(
-        torch.device("cpu"), as_batch(episodes, spaces, checkpoint.config.policy.memory)
-    )
-    return from_dataset.evaluate(checkpoint.networks(), batch, gamma=gamma, seed=seed)
+    networks = checkpoint.networks()
+    batch = batch_on(torch.device("cpu"), as_batch(episodes, spaces, networks.actor.memory_width))
+    return from_dataset.evaluate(networks, batch, gamma=gamma, seed=seed)

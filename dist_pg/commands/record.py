@@ -34,11 +34,11 @@ def record(
 ) -> Video:
     folder, checkpoint = open_run(run, tracking_uri, best)
     path = output_file(folder.video_file(checkpoint.state.env_steps), out, run)
-    player, task = checkpoint.player(), evaluation_task_of(checkpoint, folder, env_kwargs)
+    cast, task = checkpoint.cast(), evaluation_task_of(checkpoint, folder, env_kwargs)
     timeout = checkpoint.config.sampling.timeout
     try:
         frames = video.film(
-            player, task, path, steps=steps, seed=seed, timeout=timeout, since_progress=True
+            cast, task, path, steps=steps, seed=seed, timeout=timeout, since_progress=True
         )
     except TrainingError as error:
         raise TrainingError(f"No video: {error}") from None

@@ -65,7 +65,7 @@ def _resume_folder(folder: RunFolder, settings: dict[str, Any], uri: str) -> Res
         checkpoint = checkpoints.read_newest(folder)
         folders = require_trusted(folder, checkpoint, settings)
         config, task = targets.resolve_again(checkpoint.config_for, settings, folders)
-        checkpoint.spaces.require_same(task.spaces, ours="the run", theirs=config.env)
+        checkpoint.require_same_spaces(task.policies, config.env)
         done = checkpoint.state.env_steps
         if "steps" in settings and config.steps < done:
             raise InputError(f"--steps is the run's total, and it is at {done:,} already.")

@@ -55,8 +55,11 @@ def submit(
     outline = None
     if not config.cluster.pip:  # otherwise only the cluster may be able to build the environment
         outline = targets.resolve(target, settings)[1].outline
-    if config.init_from and not lookup.is_run_id(config.init_from):
-        raise InputError("A cluster cannot see this machine's runs; give init_from as a run id.")
+    for setting, run in config.source_runs().items():
+        if not lookup.is_run_id(run):
+            raise InputError(
+                f"A cluster cannot see this machine's runs; give {setting} as a run id."
+            )
     tracking_flags, variables = _tracking(tracking_uri)
     jobs = Jobs(address)
     jobs.require_same_versions()

@@ -96,6 +96,7 @@ def begin(config: Config, given: Settings, task: Task, path: Path | None, uri: s
         if config.workers and config.learners == 1 and not has_cluster():
             embedded = stack.enter_context(closing(EmbeddedRay(config.worker_count)))
 
+        from dist_pg.commands._borrowing import borrow
         from dist_pg.storage import checkpoints
         from dist_pg.trainer.attempt import Attempt
         from dist_pg.trainer.beginning import afresh
@@ -103,7 +104,9 @@ def begin(config: Config, given: Settings, task: Task, path: Path | None, uri: s
         source = None
         if config.init_from:
             source = checkpoints.read_newest(lookup.find(config.init_from, uri))
-        beginning = afresh(config, task, earlier.attempt + 1 if earlier else 0, source)
+        borrowed, task = borrow(config, task, uri)
+        attempt = earlier.attempt + 1 if earlier else 0
+        beginning = afresh(config, task, attempt, source, borrowed=borrowed)
         folder = RunFolder.create(path, config.env)
         with folder.owned():
             if folder.has_checkpoint:
@@ -141,5 +144,5 @@ def _pick_up(
         require_trusted(folder, checkpoint, settings)
         goes_further = config.steps > stored.steps
         config, task = targets.resolve_again(checkpoint.config_for, settings, task.folders)
-        checkpoint.spaces.require_same(task.spaces, ours="the run", theirs=config.env)
+        checkpoint.require_same_spaces(task.policies, config.env)
         return continue_run(folder, checkpoint, config, task, uri, past_a_stop=goes_further)

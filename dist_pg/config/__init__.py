@@ -1,10 +1,11 @@
 """Every setting, with its default, its range and its documentation."""
 
-from dist_pg.config.groups import ClusterConfig, LearnerConfig, PolicyConfig
+from dist_pg.config.groups import AgentsConfig, ClusterConfig, LearnerConfig, PolicyConfig
 from dist_pg.config.settings import QUEUE_DEPTH, Config, restored, validate
 
 __all__ = [
     "QUEUE_DEPTH",
+    "AgentsConfig",
     "ClusterConfig",
     "Config",
     "LearnerConfig",

@@ -50,6 +50,14 @@ def _conflict(config: Config) -> str | None:
             f"{estimator} has no importance weights, so it would take guide.dataset's "
             "actions for the policy's own"
         )
+    if config.guide.dataset and config.teacher:
+        return "guide.dataset has no word of the teacher for its steps"
+    if not (config.learner.reward_weight or (config.teacher and config.learner.teacher_weight)):
+        return "with learner.reward_weight 0 and no teacher there is nothing to learn from"
+    if config.teacher and config.update not in MINIBATCH_RULES:
+        return f"a teacher is copied in minibatches, which {config.update} does not have"
+    if config.agents.league and config.agents.frozen:
+        return "agents.league needs both players to learn, and agents.frozen holds one still"
     envs, per_worker = config.sampling.envs, config.sampling.envs_per_worker
     if per_worker and "sampling.envs" not in config.on_auto and envs != config.parallel_envs:
         return (

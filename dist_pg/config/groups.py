@@ -6,7 +6,16 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 
 from dist_pg.config.fields import DERIVED, FIXED, INHERITED, LIVE, STEERED, Group, setting
-from dist_pg.config.value_types import Arguments, Cap, Code, Count, Real, Text, one_of_or_code
+from dist_pg.config.value_types import (
+    Arguments,
+    Cap,
+    Code,
+    Count,
+    Real,
+    RunName,
+    Text,
+    one_of_or_code,
+)
 from dist_pg.process import secret_values
 
 MAX_WORKERS = 10_000
@@ -17,6 +26,7 @@ _SECRET_NAME = re.compile(
 
 # What MLflow takes as the name of a tag or a metric.
 MLFLOW_NAME = r"^\w([\w :-]|[./]\w)*$"
+PolicyName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_-]*$", max_length=64)]
 Widths = Annotated[list[Annotated[Count, Field(ge=1, le=16_384)]], Field(max_length=16)]
 
 
@@ -75,6 +85,19 @@ class PolicyConfig(Group):
     )
     memory: Count = setting(
         0, "Width of a GRU, for partial observability; 0 for none.", INHERITED, ge=0, le=4096
+    )
+    history: Count = setting(
+        1,
+        "The policy sees this many recent observations, and keeps them itself.",
+        INHERITED,
+        ge=1,
+        le=256,
+    )
+    serving: Literal["likeliest", "sampled"] = setting(
+        "likeliest",
+        "The action in evaluation, `act`, ONNX and MLflow. `sampled` is for self-play, and leaves "
+        "out a choice's rare values.",
+        DERIVED,
     )
     std: Literal["trainable", "fixed", "state-dependent"] = setting(
         "trainable", "The Gaussian's standard deviation.", INHERITED
@@ -199,6 +222,25 @@ class LearnerConfig(Group):
         LIVE | DERIVED,
         ge=0,
     )
+    reward_weight: Real = setting(
+        1.0,
+        "Weight of the policy gradient. On `auto` it is 0 with a `teacher`.",
+        LIVE | DERIVED,
+        ge=0,
+    )
+    teacher_weight: Real = setting(1.0, "Weight of the KL from the `teacher`.", LIVE, ge=0)
+    slow_policy: Real = setting(
+        0.0,
+        "Weight of the KL from a policy that follows this one slowly, which self-play needs.",
+        LIVE | DERIVED,
+        ge=0,
+    )
+    symmetry: Real = setting(
+        0.0,
+        "Weight of the policy's asymmetry, for a `MujocoTask` with a `mirror`.",
+        LIVE | DERIVED,
+        ge=0,
+    )
     mean_penalty: Real = setting(
         0.0, "Weight of a penalty on the squared mean of the Gaussian.", LIVE, ge=0
     )
@@ -237,13 +279,32 @@ class LearnerConfig(Group):
     )
 
 
+class AgentsConfig(Group):
+    policies: dict[PolicyName, Text | list[Text]] = setting(
+        {},
+        "Each policy's name, with a pattern or a list of the agents that it plays. By default "
+        "agents with equal spaces share one.",
+        FIXED,
+    )
+    frozen: dict[PolicyName, RunName] = setting(
+        {}, "Policies that play and do not learn, each a run or `random`.", FIXED
+    )
+    league: Count = setting(
+        0,
+        "In a game of two players, how many earlier versions are kept as opponents.",
+        DERIVED,
+        ge=0,
+        le=256,
+    )
+
+
 class GuideConfig(Group):
     dataset: str | None = setting(None, "A dataset whose episodes join the replay.")
     steps: Count = setting(1024, "Its steps in each update's replay.", ge=1, le=10**7)
 
 
 class EvaluationConfig(Group):
-    episodes: Count = setting(5, "Deterministic episodes each time; 0 for none.", ge=0)
+    episodes: Count = setting(5, "Episodes each time; 0 for none.", DERIVED, ge=0)
     every: Real = setting(60.0, "Seconds between evaluations; one more at the end.", DERIVED, ge=0)
     timeout: Real = setting(
         60.0,

@@ -25,6 +25,7 @@ from dist_pg.process import secret_values
 CHOSEN = "chosen"  # the heading under which a stored config has the values of its `auto` settings
 # Requests that a worker holds: the one it is sampling and the next, so that it never idles.
 QUEUE_DEPTH = 2
+RANDOM = "random"  # in place of a run: a player who takes any allowed action with equal chance
 MINIBATCH_RULES = ("clip", "ppo")
 
 
@@ -128,6 +129,13 @@ class Config(TopLevel):
         chosen = self.chosen()
         asked = merge(self.model_dump(), nested(dict.fromkeys(chosen, AUTO)))
         return asked | {CHOSEN: nested(chosen)}
+
+    def source_runs(self) -> dict[str, str]:
+        """The runs that this one takes weights from, by their setting."""
+        frozen = {f"agents.frozen.{name}": run for name, run in self.agents.frozen.items()}
+        runs = {name: run for name, run in frozen.items() if run != RANDOM}
+        named = {"init_from": self.init_from, "teacher": self.teacher}
+        return {name: run for name, run in named.items() if run} | runs
 
     def learner_functions(self) -> dict[str, str]:
         """The names of the user's functions that the learner calls, by their setting."""

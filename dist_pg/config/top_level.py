@@ -23,6 +23,7 @@ from dist_pg.config.fields import (
 )
 from dist_pg.config.groups import (
     MAX_WORKERS,
+    AgentsConfig,
     ClusterConfig,
     EvaluationConfig,
     GuideConfig,
@@ -38,6 +39,7 @@ from dist_pg.config.value_types import (
     Code,
     Count,
     Real,
+    RunName,
     one_of_or_code,
 )
 from dist_pg.estimators.table import ESTIMATORS
@@ -135,7 +137,11 @@ class TopLevel(Group):
         "No batch older than this many updates is trained on. `auto` follows `lag`, the workers"
         " and the window.",
     )
-    init_from: str | None = setting(None, "A run whose weights this one starts from.", FIXED)
+    init_from: RunName | None = setting(None, "A run whose weights this one starts from.", FIXED)
+    teacher: RunName | None = setting(
+        None, "A run whose policy this one copies, on the states that it reaches itself.", FIXED
+    )
+    agents: AgentsConfig = group(AgentsConfig)
     sampling: SamplingConfig = group(SamplingConfig)
     policy: PolicyConfig = group(PolicyConfig, FIXED)
     learner: LearnerConfig = group(LearnerConfig)
@@ -146,6 +152,7 @@ class TopLevel(Group):
 
     @field_validator(
         "env_kwargs",
+        "agents",
         "sampling",
         "policy",
         "learner",

@@ -1,6 +1,7 @@
 """The types of settings, which take numbers and text as people type them."""
 
 import json
+import os
 import re
 from collections.abc import Iterable
 from decimal import Decimal
@@ -52,6 +53,11 @@ def _name(value: Any) -> Any:
     return user_code.name_of(value) if callable(value) else value
 
 
+def _run_name(value: Any) -> Any:
+    """From Python it may be a path, or what `train` gave back."""
+    return os.fspath(value) if isinstance(value, os.PathLike) else getattr(value, "run_dir", value)
+
+
 def _callback_name(value: Any) -> str:
     if callable(value):
         return user_code.DriverFunction(value)
@@ -75,6 +81,7 @@ def one_of_or_code(names: Iterable[str]) -> AfterValidator:
 Count = Annotated[int, BeforeValidator(_count)]
 Real = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
 Text = Annotated[str, BeforeValidator(_text)]
+RunName = Annotated[str, BeforeValidator(_run_name)]
 Cap = Annotated[float, BeforeValidator(_number)]  # may be infinite
 Arguments = Annotated[dict[str, JsonValue], BeforeValidator(_plain)]
 # `module:attribute`, or from Python the class or the function itself.

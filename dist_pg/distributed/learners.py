@@ -6,7 +6,7 @@ import logging.handlers
 import os
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 from dist_pg.config import Config
 from dist_pg.distributed.placement import NOT_SPOT
 from dist_pg.errors import InputError, LearnerLost, TrainingError, is_from_user_code
-from dist_pg.experience.batch import MAIN_POLICY, Batch, grouped
+from dist_pg.experience.batch import Batch, grouped
 from dist_pg.experience.snapshot import Snapshot
 from dist_pg.learning.devices import choose_device, fastest_device
 from dist_pg.learning.interface import BaseLearner, LearnerState
@@ -30,6 +30,7 @@ from dist_pg.learning.ranks import Ranks
 from dist_pg.policies.networks import ActorCritic
 from dist_pg.process import interrupts, user_code
 from dist_pg.spaces import Spaces
+from dist_pg.spaces.mirror import Mirror
 
 _POLL_SECONDS = 0.5
 _POLLS_BEFORE_NOTICE = 40
@@ -40,10 +41,11 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Blueprint:
-    spaces: Spaces
+    policies: Mapping[str, Spaces]
     seed: int
     guides: Sequence[Batch[np.ndarray]]
     module_folders: Sequence[str] = ()
+    mirror: Mirror | None = None
 
 
 Notices = list[tuple[int, str]]  # level and text
@@ -88,12 +90,18 @@ class RemoteLearner:
             )
         has_gpu = device.type == "cuda"
         if has_gpu and ranks.count == 1:
-            device = fastest_device(config, blueprint.spaces)
+            device = fastest_device(
+                config, max(blueprint.policies.values(), key=lambda x: x.features)
+            )
         if rendezvous:
             self._join(ranks, rendezvous, "nccl" if device.type == "cuda" else "gloo")
         torch.manual_seed(blueprint.seed)  # for the user's code
-        networks = {MAIN_POLICY: ActorCritic(blueprint.spaces, config.policy, seed=0)}
-        self._learner = Learner(networks, config, device, blueprint.seed, blueprint.guides, ranks)
+        networks = {
+            x: ActorCritic(each, config.policy, seed=0) for x, each in blueprint.policies.items()
+        }
+        self._learner = Learner(
+            networks, config, device, blueprint.seed, blueprint.guides, ranks, blueprint.mirror
+        )
         self._learner.start_from(state)
         spares_gpu = has_gpu and device.type == "cpu"
         return device.type, spares_gpu, self._learner.snapshot(), self._take_notices()

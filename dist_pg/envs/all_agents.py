@@ -1,8 +1,7 @@
 """The one place where a PettingZoo `ParallelEnv` is called, and who is alive in it is told."""
 
 import inspect
-import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -15,6 +14,7 @@ from dist_pg.envs.task import Recipe
 from dist_pg.envs.wrapping import layers, set_on_owner
 from dist_pg.errors import InputError
 from dist_pg.spaces import MASK_KEY
+from dist_pg.spaces.actions import Actions
 
 STATE_KEY = "state"
 _MASK_METHODS = masks.METHOD, MASK_KEY
@@ -27,7 +27,7 @@ Ending = tuple[bool, bool]  # terminated, truncated
 class Present(ByAgent):
     """The observations of the agents that are listed, and so need an action."""
 
-    beginning: set[Agent]  # those whose own episodes begin here
+    beginning: Set[Agent] = frozenset()  # those whose own episodes begin here
 
 
 class Round(NamedTuple):
@@ -42,30 +42,36 @@ class Round(NamedTuple):
 
 
 class AllAgents(gymnasium.Env):
-    """All the agents as one environment. Its spaces are those of each agent.
+    """All the agents as one environment. Its spaces are one agent's, and `spaces_of` has any's.
 
     Observations and actions are dicts of the agents that are present, and the reward is their sum.
     """
 
-    def __init__(self, recipe: Recipe, index: int, **more: Any) -> None:
-        self.env = env = recipe.build(index, **more)
-        self._mask_source, self._limit = recipe.mask_source, recipe.imposed_limit
+    def __init__(self, recipe: Recipe, env: Any) -> None:
+        self.env, self._limit = env, recipe.imposed_limit
+        self._mask_source = recipe.mask_source if recipe.mask_source in ("info", "method") else None
+        self._additions: dict[Agent, dict[str, Space]] = {}
         try:
-            _require_parallel(env)
-            self._possible, first = set(env.possible_agents), env.possible_agents[0]
-            self._own_space, self.action_space = (
-                env.observation_space(first),
-                env.action_space(first),
-            )
-            self._added = self._added_spaces(recipe)
+            if not getattr(env, "possible_agents", None):
+                raise InputError(
+                    "The environment should list all who may take part, in possible_agents."
+                )
+            self._possible, agents = set(env.possible_agents), env.possible_agents
+            self._state_space = self._added_state(recipe)
+            # One with choices, if any has, so that its mask is looked for.
+            first = next((x for x in agents if not isinstance(env.action_space(x), Box)), agents[0])
+            self.observation_space, self.action_space = self.spaces_of(first)
         except InputError:
             env.close()
             raise
         self.metadata = getattr(env, "metadata", {})
-        self.observation_space = self._own_space
-        if self._added:
-            own = self._own_space.spaces if isinstance(self._own_space, Dict) else None
-            self.observation_space = Dict((own or {"observation": self._own_space}) | self._added)
+
+    def spaces_of(self, agent: Agent) -> tuple[Space, Space]:
+        """Of its observations, with what the run adds to them, and of its actions."""
+        own = self.env.observation_space(agent)
+        if added := self._added(agent):
+            own = Dict((own.spaces if isinstance(own, Dict) else {"observation": own}) | added)
+        return own, self.env.action_space(agent)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observations, infos = self.env.reset(seed=seed)
@@ -78,7 +84,8 @@ class AllAgents(gymnasium.Env):
         self._masks: dict[Agent, np.ndarray] = {}
         self.returns: dict[Agent, float] = dict.fromkeys(self.env.agents, 0.0)
         self.present = self._of_listed(self._completed(observations, infos or {}))
-        return self.present, (infos or {}).get(self.env.agents[0]) or {}
+        given = [(infos or {}).get(agent) or {} for agent in self.env.agents]
+        return self.present, next((x for x in given if masks.in_info(x) is not None), given[0])
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observations, paid, terminations, truncations, infos = self.env.step(dict(action))
@@ -147,16 +154,20 @@ class AllAgents(gymnasium.Env):
         self._ended.update(flags)
         return acted
 
-    def _added_spaces(self, recipe: Recipe) -> dict[str, Space]:
-        own_keys = self._own_space.spaces if isinstance(self._own_space, Dict) else {}
-        added: dict[str, Space] = {}
-        if STATE_KEY in recipe.critic_only and STATE_KEY not in own_keys:
-            added[STATE_KEY] = self._state_space()
-        if self._mask_source in ("info", "method"):
-            added[MASK_KEY] = masks.space_for(self.action_space)
-        return added
+    def _added(self, agent: Agent) -> dict[str, Space]:
+        if agent not in self._additions:
+            added = {} if self._state_space is None else {STATE_KEY: self._state_space}
+            if self._mask_source and Actions(action := self.env.action_space(agent)).choices:
+                added[MASK_KEY] = masks.space_for(action)
+            self._additions[agent] = added
+        return self._additions[agent]
 
-    def _state_space(self) -> Space:
+    def _added_state(self, recipe: Recipe) -> Space | None:
+        own = self.env.observation_space(self.env.possible_agents[0])
+        if STATE_KEY not in recipe.critic_only or (
+            isinstance(own, Dict) and STATE_KEY in own.spaces
+        ):
+            return None
         self.env.reset(seed=0)
         try:
             state = self.env.state()
@@ -168,22 +179,25 @@ class AllAgents(gymnasium.Env):
 
     def _completed(self, observations: ByAgent, infos: ByAgent) -> ByAgent:
         """With the state and the masks, where the run asks for those."""
-        if not self._added:
+        if self._state_space is None and not self._mask_source:
             return observations
-        shared = {STATE_KEY: self.env.state()} if STATE_KEY in self._added else {}
-        if MASK_KEY in self._added:
+        shared = {} if self._state_space is None else {STATE_KEY: self.env.state()}
+        if self._mask_source:
             self._read_masks(infos)
         completed = {}
         for agent, own in observations.items():
-            parts = (own if isinstance(self._own_space, Dict) else {"observation": own}) | shared
-            if MASK_KEY in self._added:
-                parts[MASK_KEY] = self._masks.get(agent, np.ones(self._added[MASK_KEY].shape or ()))
-            completed[agent] = parts
+            added = self._added(agent) if agent in self._possible else {}
+            if added:
+                own = {**(own if isinstance(own, Mapping) else {"observation": own}), **shared}
+            if MASK_KEY in added:
+                mask = self._masks.get(agent)
+                own[MASK_KEY] = np.ones(added[MASK_KEY].shape or ()) if mask is None else mask
+            completed[agent] = own
         return completed
 
     def _read_masks(self, infos: ByAgent) -> None:
         """One that has ended needs none, and then keeps the one before."""
-        due = [agent for agent in self.env.agents if agent not in self._ended]
+        due = [x for x in self.env.agents if x not in self._ended and MASK_KEY in self._added(x)]
         if self._mask_source == "info":
             given = {x: masks.in_info(infos[x]) for x in infos if x in self._possible}
         elif inspect.signature(method := self._mask_method()).parameters:
@@ -216,14 +230,3 @@ class AllAgents(gymnasium.Env):
 
 def _set_in(flags: ByAgent) -> Iterable[Agent]:
     return (agent for agent, flag in flags.items() if flag)
-
-
-def _require_parallel(env: Any) -> None:
-    if isinstance(env, sys.modules["pettingzoo"].AECEnv):
-        if env.metadata.get("is_parallelizable"):
-            fix = "Name its parallel_env, or set wrappers: [pettingzoo.utils:aec_to_parallel]."
-        else:
-            fix = "Its agents take turns, and no wrapper can make them act at once."
-        raise InputError(f"This is a turn-based AECEnv, and dist_pg needs a ParallelEnv. {fix}")
-    if not getattr(env, "possible_agents", None):
-        raise InputError("The environment should list all who may take part, in possible_agents.")

@@ -12,10 +12,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from dist_pg.envs.task import Mode
-from dist_pg.envs.trials import random_actions
 from dist_pg.envs.vector_simulator import Simulator, reported_finals
 from dist_pg.errors import InputError
 from dist_pg.spaces import Spaces
+from dist_pg.spaces.random_actions import random_actions
 
 _SECONDS = 20.0
 _LONGEST_EPISODE = 10_000

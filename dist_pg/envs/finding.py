@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from dist_pg.config import PolicyConfig
+from dist_pg.config import AgentsConfig, PolicyConfig
 from dist_pg.config.fields import AUTO
 from dist_pg.envs import cautions, foreign, masks, running_statistics, trials, wide_ranges
 from dist_pg.envs.kind import Kind
@@ -32,6 +32,7 @@ def find(
     action_mask: str = "auto",
     *,
     policy: PolicyConfig | None = None,
+    agents: AgentsConfig | None = None,
     secrets: Sequence[str] = (),
     supplied: Sequence[str] | None = None,
     raw_values: bool = True,
@@ -41,7 +42,7 @@ def find(
     `secrets` names the variables that it needs wherever it is built. `supplied` and `raw_values`
     are the settings `env_supplied` and `raw_values`.
     """
-    policy = policy or PolicyConfig()
+    policy, agents = policy or PolicyConfig(), agents or AgentsConfig()
     with user_code.importing_from(folders):
         spec, module = _spec_and_module(name, kwargs)
     recipe = Recipe(
@@ -55,6 +56,8 @@ def find(
         action_mask=action_mask,
         critic_only=tuple(policy.critic_only),
         secrets={name: secret_values.read(name) for name in secrets},
+        given_policies=agents.policies,
+        frozen=tuple(agents.frozen),
     )
     try:
         recipe, env = _with_its_kind(_with_supplied(recipe, supplied))
@@ -84,6 +87,8 @@ def find(
         masks.require_not_hidden(within)
     if supplied is None or "seed" in supplied:
         kind.require_own_seeds(recipe, env)
+    if (agents.policies or agents.frozen) and not kind.has_many_agents:
+        raise InputError(f"agents.policies and agents.frozen need many agents, and {name} has one.")
     if policy.widest_action_range is None:
         widest = wide_ranges.widest_real_range(recipe.make, spaces, kind.has_many_agents)
         guesses = dataclasses.replace(guesses, widest_action_range=widest)

@@ -27,5 +27,5 @@ def require_single(made: Any, *, needs_num_envs: bool) -> None:
         kind, fix = "of no kind that dist_pg knows", "Derive it from one of them."
     raise InputError(
         f"{type(base).__name__} is {kind}. dist_pg takes Gymnasium's Env and VectorEnv, and "
-        f"PettingZoo's ParallelEnv. {fix}"
+        f"PettingZoo's ParallelEnv and AECEnv. {fix}"
     )

@@ -5,8 +5,8 @@ import time
 import warnings
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium.utils.env_checker import check_env
 
@@ -77,20 +77,22 @@ def _run_gymnasiums_checker(task: Task, findings: Findings) -> None:
             findings.warnings.append(_with_fix(" ".join(text.split())[:300]))
 
 
-def _roll_out(env: gymnasium.Env, task: Task, findings: Findings) -> None:
-    spaces, generator = task.spaces, np.random.default_rng(0)
+def _roll_out(env: Any, task: Task, findings: Findings) -> None:
+    generator, has_paid = np.random.default_rng(0), False
     observation = answers.reset(env, seed=0)[0]
     rewards: list[float] = []
     episodes, seconds = 0, 0.0
 
     while len(rewards) < _STEPS and seconds < _SECONDS:
-        for own in observation.values() if task.has_many_agents else [observation]:
+        for spaces, own in trials.seen_by_each(task, observation):
             spaces.rows.pack(own)
-        if not np.isfinite(trials.seen_by_each(task, observation)).all():
+        if not np.isfinite(trials.all_features(task, observation)).all():
             raise InputError(f"Step {len(rewards)}: an observation is NaN or infinite. Bound it.")
         action = trials.random_action(task, observation, generator)
         started = time.perf_counter()
         observation, reward, terminated, truncated, _ = answers.step(env, action)
+        # In a zero-sum game the agents' rewards cancel.
+        has_paid |= any(env.returns.values()) if task.has_many_agents else bool(reward)
         if terminated or truncated:
             observation, episodes = answers.reset(env)[0], episodes + 1
         seconds += time.perf_counter() - started
@@ -104,7 +106,7 @@ def _roll_out(env: gymnasium.Env, task: Task, findings: Findings) -> None:
             f"No episode ended in {len(rewards)} steps, so there may be no return to show. "
             f"{task.how_to_limit}."
         )
-    if not any(rewards):
+    if not has_paid:
         findings.warnings.append(
             f"Random actions earned nothing in {len(rewards)} steps, so learning may never start. "
             "Reward progress as well as success."

@@ -8,6 +8,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from dist_pg.envs import masks, mujoco_envs
+from dist_pg.envs.agent_lanes import AgentEnvs
 from dist_pg.envs.one_by_one import GymnasiumEnvs
 from dist_pg.envs.protocol import Envs
 from dist_pg.envs.task import LIMIT_KEY, Recipe, Task
@@ -20,7 +21,7 @@ class Backend(NamedTuple):
     """How a worker steps its share of the environments."""
 
     name: str
-    envs: type[Envs]
+    envs: type[Envs] | type[AgentEnvs]
     why: str = ""  # it is not the kind's fastest
 
 

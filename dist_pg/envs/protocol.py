@@ -3,7 +3,7 @@
 Arrays have one row for each lane of a batch, which is an environment or an agent in one.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -60,6 +60,17 @@ class Envs(Protocol):
     def set_attributes(self, attributes: Mapping[str, Any]) -> None: ...
 
     def close(self) -> None: ...
+
+
+class StandIns(Protocol):
+    """Those who play some of the agents in one episode, and learn nothing from it."""
+
+    agents: Container[Any]
+
+    def act(self, present: Any) -> dict[Any, Any]:
+        """For those of its agents that are in this `all_agents.Present`."""
+
+    def end(self, returns: Mapping[Any, float]) -> None: ...
 
 
 @runtime_checkable

@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,8 +21,10 @@ from gymnasium.vector import AutoresetMode
 from dist_pg.envs import masks, mujoco_envs, running_statistics
 from dist_pg.envs.protocol import COMMAND_INDEX, SEEDS
 from dist_pg.envs.wrapping import Wrappers, wrapped
+from dist_pg.experience.batch import MAIN_POLICY
 from dist_pg.process import secret_values, user_code
 from dist_pg.spaces import Outline, Spaces
+from dist_pg.spaces.mirror import Mirror
 
 LIMIT_KEY = "max_episode_steps"
 Mode = AutoresetMode | Literal["no end seen", "unclear"]
@@ -48,12 +50,25 @@ class Recipe:
     changed_attributes: dict[str, Any] = field(default_factory=dict, kw_only=True)
     supplied: frozenset[str] = frozenset()  # of the parameters `index` and `seed`, by the run
     seed: int = 0
+    given_policies: Mapping[str, str | list[str]] = field(default_factory=dict)  # by the user
+    frozen: tuple[str, ...] = ()  # the policies that do not learn
     # The rest is what `finding` has learnt by building it.
     mask_source: masks.Source = None
     bypassed: tuple[str, ...] = ()  # the normalizing wrappers that pass raw values on
     imposed_limit: int | None = None  # a `max_episode_steps` that the simulator does not take
     autoreset_mode: Mode = "no end seen"  # of a vector environment
     agents: int = 1  # the lanes that one environment fills at its start
+
+    takes_turns: bool = False
+    players: tuple[Any, ...] = ()  # the two agents, if there are just two
+    is_zero_sum: bool = False  # Their returns were seen to sum to a constant.
+    # Both are empty where all agents share one policy that the user has not named.
+    named_policies: dict[str, Spaces] = field(default_factory=dict)
+    policy_by_agent: dict[Any, str] = field(default_factory=dict)
+    mirror: Mirror | None = None
+
+    def policy_of(self, agent: Any) -> str:
+        return self.policy_by_agent.get(agent, MAIN_POLICY)
 
     def seeded(self, seed: int) -> Self:
         """For a class or a function that takes its seed as it builds."""
@@ -134,7 +149,7 @@ class Recipe:
 @dataclass(frozen=True, kw_only=True)
 class Task(Recipe):
     name: str
-    spaces: Spaces
+    spaces: Spaces  # with several policies, those of one of them
     time_limit: int | None
     longest_episode: int | None  # the time limit, or what else is known, such as `max_cycles`
     how_to_limit: str  # what gives it a time limit, as the start of a sentence
@@ -143,8 +158,25 @@ class Task(Recipe):
     cautions: tuple[str, ...]
 
     @property
+    def policies(self) -> dict[str, Spaces]:
+        return self.named_policies or {MAIN_POLICY: self.spaces}
+
+    @property
+    def learning(self) -> dict[str, Spaces]:
+        return {name: each for name, each in self.policies.items() if name not in self.frozen}
+
+    @property
     def outline(self) -> Outline:
-        return Outline(self.spaces, self.agents, self.longest_episode)
+        """The policies share their settings, which are chosen for the one that sees most."""
+        largest = max(self.learning.values(), key=lambda spaces: spaces.features)
+        return Outline(
+            largest,
+            self.agents,
+            self.longest_episode,
+            self.is_zero_sum,
+            has_mirror=self.mirror is not None,
+            all_have_images=all(spaces.has_images for spaces in self.learning.values()),
+        )
 
 
 def _on_mujoco_warning(message: str) -> None:

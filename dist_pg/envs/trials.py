@@ -11,30 +11,25 @@ from dist_pg.envs import answers, running_statistics
 from dist_pg.envs.task import Task
 from dist_pg.process import caller_state
 from dist_pg.spaces import Spaces
+from dist_pg.spaces.random_actions import one_at_random
 
 _STEPS = 8
 
 
-def random_actions(spaces: Spaces, encoded: np.ndarray, generator: np.random.Generator) -> Any:
-    """One for each row of encoded observations, as a policy would sample them."""
-    actions, count = spaces.actions, len(encoded)
-    scores = generator.random((count, sum(actions.choices)))
-    if spaces.mask is not None:
-        scores += encoded[:, spaces.mask] > 0
-    parts = np.split(scores, np.cumsum(actions.choices, dtype=int), axis=1)[:-1]
-    boxes = generator.uniform(-1, 1, (count, actions.continuous))
-    return np.column_stack([boxes, *(part.argmax(1) for part in parts)])
+def seen_by_each(task: Task, observation: Any) -> list[tuple[Spaces, Any]]:
+    """The spaces and the observation of each agent that is present, or of the one that there is."""
+    if not task.has_many_agents:
+        return [(task.spaces, observation)]
+    return [(task.policies[task.policy_of(agent)], own) for agent, own in observation.items()]
 
 
-def seen_by_each(task: Task, observation: Any) -> np.ndarray:
-    """A row of features for each agent that is present, or for the one that there is."""
-    each = list(observation.values()) if task.has_many_agents else [observation]
-    return task.spaces.observations.encode_batch(each)
+def all_features(task: Task, observation: Any) -> np.ndarray:
+    each = seen_by_each(task, observation)
+    return np.concatenate([spaces.observations.encode(own) for spaces, own in each])
 
 
 def random_action(task: Task, observation: Any, generator: np.random.Generator) -> Any:
-    samples = random_actions(task.spaces, seen_by_each(task, observation), generator)
-    actions = task.spaces.actions.decode(samples)
+    actions = [one_at_random(*each, generator) for each in seen_by_each(task, observation)]
     return dict(zip(observation, actions, strict=True)) if task.has_many_agents else actions[0]
 
 
@@ -43,7 +38,7 @@ def played(env: gymnasium.Env, task: Task, seed: int | None) -> bytes:
     generator, shown = np.random.default_rng(0), []
     observation = answers.reset(env, seed)[0]
     for _ in range(_STEPS):
-        shown.append(seen_by_each(task, observation).ravel())
+        shown.append(all_features(task, observation))
         action = random_action(task, observation, generator)
         observation, reward, terminated, truncated, _ = answers.step(env, action)
         shown.append(np.array([reward]))

@@ -32,8 +32,8 @@ class Simulator:
         if self._is_pool and getattr(env.unwrapped, "config", {})["max_num_players"] > 1:
             env.close()
             raise InputError(
-                "This EnvPool task is a game of several players, such as a turn-based board game. "
-                "dist_pg takes EnvPool's tasks for one player, and PettingZoo's ParallelEnv."
+                "This EnvPool task is a game of several players. Give it as envpool:TaskId, and "
+                "not from a function."
             )
         self.observation_space = env.single_observation_space
         self._mask_source = mask_source if mask_source in ("info", "method") else None

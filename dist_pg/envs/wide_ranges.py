@@ -8,6 +8,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from dist_pg.envs import answers
 from dist_pg.process import caller_state
 from dist_pg.spaces import Spaces
+from dist_pg.spaces.actions import Actions
 from dist_pg.spaces.guesses import SURELY_REAL_RANGE, WIDEST_RANGE
 
 # Up to this width, only a range that is symmetric about 0 can be a way to write "no bound".
@@ -89,11 +91,24 @@ def _outcomes(
         env = stack.enter_context(make())
         observation = answers.reset(env, seed=episodes)[0]
         for action in spaces.actions.decode(samples):
-            sent = dict.fromkeys(observation, action) if by_agent else action
+            sent = {x: _for(env, x, spaces, action) for x in observation} if by_agent else action
             observation, reward, terminated, truncated, _ = answers.step(env, sent)
             if terminated or truncated:
                 episodes += 1
                 observation = answers.reset(env, seed=episodes)[0]
-            seen = next(iter(observation.values())) if by_agent else observation
-            rows.append(np.append(spaces.observations.encode(seen), reward))
+            each = _seen_by_alike(env, observation, spaces) if by_agent else [observation]
+            seen = spaces.observations.encode(each[0]) if each else np.zeros(spaces.features)
+            rows.append(np.append(seen, reward))
     return np.array(rows, np.float64)
+
+
+def _for(env: Any, agent: Any, spaces: Spaces, action: Any) -> Any:
+    """An agent with other actions rests."""
+    if (own := env.spaces_of(agent)[1]) == spaces.action:
+        return action
+    actions = Actions(own)
+    return actions.decode(np.zeros((1, actions.size)))[0]
+
+
+def _seen_by_alike(env: Any, observations: dict[Any, Any], spaces: Spaces) -> list[Any]:
+    return [observations[x] for x in observations if env.spaces_of(x)[0] == spaces.observation]

@@ -1,20 +1,13 @@
 """A policy's return, measured in Gymnasium's own environment."""
 
 import logging
-from contextlib import ExitStack
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, pstdev
 from typing import Any
 
-import numpy as np
-
-from dist_pg.envs.playing import play_episode
-from dist_pg.envs.protocol import COMMAND_INDEX
-from dist_pg.envs.task import Task
-from dist_pg.errors import TrainingError
-from dist_pg.policies.player import Player, TeamPlayer
-from dist_pg.process import child_process, interrupts
-from dist_pg.process.caller_state import seed_global_generators
+from dist_pg.evaluation.episodes_played import Finished, Stage, actor_for
+from dist_pg.policies.player import Cast
 
 log = logging.getLogger(__name__)
 
@@ -31,68 +24,45 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class TeamEvaluation(Evaluation):
-    """Of many agents. The fields that it inherits are about an episode's mean over its agents."""
+    """Of many agents. The fields that it inherits are about the mean of those that have learned."""
 
     team_return_mean: float
     agent_return_means: dict[str, float]  # over the episodes that each took part in
+    # Of the mean over each named policy's agents.
+    policy_return_means: dict[str, float]
+    policy_return_stds: dict[str, float]
 
 
-def evaluate(
-    player: Player,
-    task: Task,
-    *,
-    episodes: int,
-    seed: int,
-    episode_limit: int,
-    index: int = COMMAND_INDEX,
-) -> Evaluation:
-    """Deterministic actions. `episode_limit` cuts episodes where the task has no time limit."""
-    returns, lengths, cut = [], [], 0
-    by_agent: list[dict[Any, float]] = []
-    limit, acting = task.time_limit or episode_limit, for_task(player, task)
-    seed_global_generators(seed)
-    for caution in task.cautions:
-        log.warning("%s", caution)
-
-    def act(observation: Any) -> Any:
-        child_process.note_progress()
-        return acting.act(observation)
-
-    with ExitStack() as stack:
-        env: Any = task.seeded(seed).make(index)
-        stack.callback(interrupts.close_quietly, env.close)
-        for episode in range(episodes):
-            acting.reset()
-            played = play_episode(env, act, seed=None if episode else seed, limit=limit)
-            if not np.isfinite(played.rewards).all():
-                raise TrainingError(f"Episode {episode}: the environment's reward is not finite.")
-            returns.append(float(sum(played.rewards)))
-            lengths.append(len(played.rewards))
-            cut += played.was_cut and not task.time_limit
-            by_agent += [env.returns] if task.has_many_agents else []
-    if cut:
-        log.warning("%d episodes were cut at sampling.episode_limit, %d steps.", cut, episode_limit)
-    if by_agent:
-        return _of_team(by_agent, lengths, cut)
-    return Evaluation(episodes, fmean(returns), pstdev(returns), fmean(lengths), cut_episodes=cut)
+def evaluate(cast: Cast, stage: Stage, episodes: int) -> Evaluation:
+    return summary(list(stage.play(actor_for(cast, stage.task) for _ in range(episodes))), stage)
 
 
-def for_task(player: Player, task: Task) -> Player | TeamPlayer:
-    return TeamPlayer(player) if task.has_many_agents else player
+def summary(played: Sequence[Finished], stage: Stage) -> Evaluation:
+    task = stage.task
+    if not task.has_many_agents:
+        return of_returns([each.earned for each in played], played, stage)
 
+    def means_of(policies: Any) -> list[float]:
+        own = ([x.by_agent[a] for a in x.by_agent if task.policy_of(a) in policies] for x in played)
+        return [fmean(returns) for returns in own if returns] or [0.0]
 
-def _of_team(episodes: list[dict[Any, float]], lengths: list[int], cut: int) -> TeamEvaluation:
-    means = [fmean(returns.values()) for returns in episodes]
-    agents = dict.fromkeys(agent for returns in episodes for agent in returns)
+    agents = dict.fromkeys(agent for each in played for agent in each.by_agent)
+    by_policy = {name: means_of([name]) for name in task.named_policies}
     return TeamEvaluation(
-        episodes=len(episodes),
-        return_mean=fmean(means),
-        return_std=pstdev(means),
-        length_mean=fmean(lengths),
-        cut_episodes=cut,
-        team_return_mean=fmean(sum(returns.values()) for returns in episodes),
+        **vars(of_returns(means_of(task.learning), played, stage)),
+        team_return_mean=fmean(sum(each.by_agent.values()) for each in played),
         agent_return_means={
-            str(agent): fmean(returns[agent] for returns in episodes if agent in returns)
+            str(agent): fmean(each.by_agent[agent] for each in played if agent in each.by_agent)
             for agent in agents
         },
+        policy_return_means={name: fmean(means) for name, means in by_policy.items()},
+        policy_return_stds={name: pstdev(means) for name, means in by_policy.items()},
     )
+
+
+def of_returns(returns: list[float], played: Sequence[Finished], stage: Stage) -> Evaluation:
+    if cut := sum(each.was_cut for each in played):
+        limit = stage.episode_limit
+        log.warning("%d episodes were cut at sampling.episode_limit, %d steps.", cut, limit)
+    length = fmean(each.length for each in played)
+    return Evaluation(len(played), fmean(returns), pstdev(returns), length, cut_episodes=cut)

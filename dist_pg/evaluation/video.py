@@ -17,16 +17,16 @@ from dist_pg.envs.playing import play_episode
 from dist_pg.envs.protocol import COMMAND_INDEX
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError, TrainingError
-from dist_pg.evaluation.in_environment import for_task
-from dist_pg.policies.player import Player
+from dist_pg.evaluation.episodes_played import acting, actor_for
+from dist_pg.policies.player import Cast
 from dist_pg.process import child_process
 from dist_pg.process.extras import require_extra
 
-_MAX_FPS = 30
+MAX_FPS = 30
 
 
 def film(
-    player: Player,
+    cast: Cast,
     task: Task,
     path: Path,
     *,
@@ -46,7 +46,7 @@ def film(
     partial, failures = path.with_name(f".{path.name}"), []
     path.parent.mkdir(parents=True, exist_ok=True)
     for backend in [os.environ["MUJOCO_GL"]] if "MUJOCO_GL" in os.environ else headless:
-        work = functools.partial(_write_video, player, task, partial, steps, seed, index)
+        work = functools.partial(_write_video, cast, task, partial, steps, seed, index)
         variables = {"MUJOCO_GL": backend, "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
         try:
             frames = child_process.call(
@@ -68,13 +68,13 @@ def film(
     )
 
 
-def _write_video(player: Player, task: Task, path: Path, steps: int, seed: int, index: int) -> int:
+def _write_video(cast: Cast, task: Task, path: Path, steps: int, seed: int, index: int) -> int:
     import imageio_ffmpeg
 
-    acting = for_task(player, task)
+    act = acting(actor_for(cast, task), np.random.default_rng([seed, 1]))
     with task.seeded(seed).make(index, render_mode="rgb_array") as env:
-        fps = env.metadata.get("render_fps") or _MAX_FPS
-        stride, step_numbers = math.ceil(fps / _MAX_FPS), itertools.count()
+        fps = env.metadata.get("render_fps") or MAX_FPS
+        stride, step_numbers = math.ceil(fps / MAX_FPS), itertools.count()
         brightest: list[int] = []  # of each frame
         answers.reset(env, seed)
         height, width = np.asarray(env.render()).shape[:2]
@@ -87,12 +87,11 @@ def _write_video(player: Player, task: Task, path: Path, steps: int, seed: int, 
         )
 
         def draw_and_act(observation: Any) -> Any:
-            child_process.note_progress()
             if next(step_numbers) % stride == 0:
                 frame = np.ascontiguousarray(env.render(), np.uint8)
                 writer.send(frame)
                 brightest.append(int(frame.max()))
-            return acting.act(observation)
+            return act(observation)
 
         with closing(writer):
             next(writer)

@@ -31,6 +31,7 @@ class Batch(Generic[Array]):
     observation: Array  # [N, row], as `spaces/rows.py` lays it out
     action: Array  # [N, action size], as the policy drew it: unclipped, and without the drift
     drift: Array  # [N, Box entries], which was added on the way to the simulator
+    teacher: Array  # [N, any], its distribution as `NumpyPolicy.parameters` gives it; or empty
     log_prob: Array  # [N], under the behavior policy
     reward: Array  # [N]
     terminated: Array  # [N]
@@ -97,6 +98,7 @@ def from_lanes(
     first_age: np.ndarray | None = None,
     boxes: int = 0,
     time_limit: int | None = None,
+    policy: str = MAIN_POLICY,
     **by_time: np.ndarray,
 ) -> Batch[np.ndarray]:
     """From `[T, B, ...]` columns, with only the steps that `counted` marks.
@@ -108,6 +110,7 @@ def from_lanes(
     lane, time = np.nonzero(counted.T)
     columns: Any = {name: array[time, lane] for name, array in by_time.items()}
     columns.setdefault("drift", np.zeros((len(lane), boxes), np.float32))
+    columns.setdefault("teacher", np.zeros((len(lane), 0), np.float32))
     opens_lane = np.diff(lane, prepend=-1) > 0
     last = columns["terminated"] | columns["truncated"] | np.roll(opens_lane, -1)
     lengths = np.diff(np.flatnonzero(last), prepend=-1)
@@ -126,4 +129,5 @@ def from_lanes(
         lengths=lengths,
         version=version,
         time_limit=time_limit,
+        policy=policy,
     )

@@ -16,12 +16,14 @@ class Delivery:
     infos: dict[str, tuple[float, int]]  # the sum and the count of each number in `info`
     busy_seconds: float
     idle_seconds: float  # since the worker's previous delivery
-    first_age: np.ndarray  # by lane: the steps that its first episode had taken before
+    # Lanes are counted through all the batches.
     first_is_shortened: np.ndarray  # by lane: whether that episode is to be cut short
     # The environments' revision rises with each change that `set_env` makes.
     revision: int
     episode_revisions: list[int]  # under which each of `episodes` began
     first_revision: np.ndarray  # by lane: under which its first episode began
+    # Of the games against the league: the opponent's version, and the lead over it in return.
+    matches: list[tuple[int, float]] = field(default_factory=list)
     spoiled_episodes: int = 0  # by a NaN or an infinity
     notices: dict[str, str] = field(default_factory=dict)  # The run shows one of each kind.
 

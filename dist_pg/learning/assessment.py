@@ -25,10 +25,11 @@ class Assessment(NamedTuple):
 @torch.no_grad()
 def assess(networks: ActorCritic, batch: Batch[Tensor]) -> Assessment:
     actor, observation = networks.actor, batch.observation
-    inputs = actor.prepare(observation)
+    sequences = Sequences(batch.lengths, batch.memory)
+    inputs = actor.prepare(observation, sequences)
     if actor.memory_width or not unpacking.is_packed(inputs):
-        features = actor.features(inputs, Sequences(batch.lengths, batch.memory))
-        last_memory = features[last_rows(batch), actor.visible_features :]
+        features = actor.features(inputs, sequences)
+        last_memory = actor.memory_after(features[last_rows(batch)])
         return Assessment(
             inputs, *_through_both(networks, features, observation, batch.age), last_memory
         )

@@ -14,6 +14,7 @@ from dist_pg.learning.epochs import train_critic
 from dist_pg.learning.optimizer import Optimizer
 from dist_pg.learning.shuffling import Shuffler
 from dist_pg.policies.distributions import log_stds_in
+from dist_pg.policies.memory import Sequences
 from dist_pg.policies.networks import ActorCritic
 
 _STD_LR_FACTOR = 4.0  # A demonstrator's noise is far from where a std starts.
@@ -30,11 +31,11 @@ def clone(
     shuffler = Shuffler(minibatch, np.random.default_rng(seed))
     optimizer = Optimizer(actor, settings, log_stds=log_stds_in(actor))
     networks.update_normalizers(batch.observation)
-    inputs = actor.prepare(batch.observation)
+    inputs = actor.prepare(batch.observation, Sequences(batch.lengths, batch.memory))
 
     for epoch in range(epochs):
         likelihoods = []
-        for rows, _, sequences in shuffler.for_actor(batch, batch.steps):
+        for rows, _, sequences in shuffler.for_actor(actor, batch, batch.steps):
             with torch.enable_grad():
                 output = actor.output_for(inputs[rows], sequences)
                 log_prob = actor.distribution.log_prob(output, batch.action[rows])

@@ -52,11 +52,13 @@ def seconds_per_update(config: Config, spaces: Spaces, device: torch.device) -> 
     own: dict[str, object] = {setting: plain[setting] for setting in config.learner_functions()}
     if config.learner.extra_loss:  # With one, the real learner cannot use graphs.
         own["learner.cuda_graphs"] = False
+    if config.teacher or config.learner.symmetry:
+        own |= {"teacher": None, "learner.reward_weight": 1, "learner.symmetry": 0}
+        own["learner.cuda_graphs"] = False
     config = config.changed(**own, **{"guide.dataset": None, "lr": 0, "learner.critic_lr": 0})
-    learner = Learner(
-        {MAIN_POLICY: ActorCritic(spaces, config.policy, seed=0)}, config, device, seed=0
-    )
-    batch, seconds = _made_up_batch(config, spaces), []
+    networks = ActorCritic(spaces, config.policy, seed=0)
+    learner = Learner({MAIN_POLICY: networks}, config, device, seed=0)
+    batch, seconds = _made_up_batch(config, spaces, networks.actor.memory_width), []
     warm_up = max(CHECKED_UPDATES, min(config.learner.window, _LONGEST_WINDOW))
     for _ in range(warm_up + _TIMED_UPDATES):
         began = time.perf_counter()
@@ -67,7 +69,7 @@ def seconds_per_update(config: Config, spaces: Spaces, device: torch.device) -> 
     return min(seconds[warm_up:])
 
 
-def _made_up_batch(config: Config, spaces: Spaces) -> Batch[np.ndarray]:
+def _made_up_batch(config: Config, spaces: Spaces, memory_width: int) -> Batch[np.ndarray]:
     rows = min(config.fresh_steps, _MOST_MINIBATCHES * config.learner.minibatch)
     shape = steps, lanes = config.fragment, math.ceil(rows / config.fragment)
     return from_lanes(
@@ -81,5 +83,5 @@ def _made_up_batch(config: Config, spaces: Spaces) -> Batch[np.ndarray]:
         truncated=np.zeros(shape, bool),
         final_observation=spaces.rows.zeros(lanes),
         counted=np.ones(shape, bool),
-        first_memory=np.zeros((lanes, config.policy.memory), np.float32),
+        first_memory=np.zeros((lanes, memory_width), np.float32),
     )

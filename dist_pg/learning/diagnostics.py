@@ -49,7 +49,7 @@ def critic_error(critic: Critic, scored: Scored) -> Tensor:
 def of_update(update: Update) -> dict[str, Tensor]:
     """How far the policy has moved, at evenly spaced steps. A policy with memory needs them all."""
     actor = update.replay.networks.actor
-    stride = 1 if actor.memory_width else math.ceil(update.scored.batch.steps / _PROBE_ROWS)
+    stride = 1 if actor.needs_segments else math.ceil(update.scored.batch.steps / _PROBE_ROWS)
     # An even stride would meet the same few places of every fragment.
     batch = replace(update.replay, rows=slice(None, None, stride if stride % 2 else stride + 1))
     output = actor.output_for(batch["inputs"].contiguous(), batch.sequences)

@@ -34,7 +34,8 @@ TrainStep = Callable[[Sequence[Tensor], Rates, float, Scratch], None]
 
 
 def serves(actor: Actor, config: Config) -> bool:
-    return actor.is_plain_mlp and TERMS.issuperset(loss.terms_on(config))
+    terms = loss.terms_on(config)
+    return actor.is_plain_mlp and "surrogate" in terms and TERMS.issuperset(terms)
 
 
 def train_actor(update: Update) -> None:

@@ -1,6 +1,7 @@
 """The learner: a table of policies, each of which is updated from its own batches."""
 
 from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from dist_pg.learning.policy_learner import PolicyLearner
 from dist_pg.learning.ranks import ALONE, Ranks
 from dist_pg.learning.shuffling import Shuffler
 from dist_pg.policies.networks import ActorCritic
+from dist_pg.spaces.mirror import Mirror
 
 
 class Learner(BaseLearner):
@@ -25,13 +27,16 @@ class Learner(BaseLearner):
         seed: int,
         guides: Sequence[Batch[np.ndarray]] = (),
         ranks: Ranks = ALONE,
+        mirror: Mirror | None = None,
     ) -> None:
         """`guides` are recorded episodes, which join their policy's replay and have no lag."""
         self.config, self.device, self.device_type = config, device, device.type
         self.version = self.env_steps = 0
         shuffler = Shuffler(config.learner.minibatch, np.random.default_rng(seed), ranks)
         self.policies = {
-            name: PolicyLearner(each, config, device, shuffler, self._on_device(guides, name))
+            name: PolicyLearner(
+                each, config, device, shuffler, self._on_device(guides, name), mirror
+            )
             for name, each in networks.items()
         }
         self._is_between_updates = True
@@ -43,7 +48,6 @@ class Learner(BaseLearner):
 
     def update(self, batches: Sequence[Batch[np.ndarray]]) -> dict[str, float]:
         fresh = grouped(batches)
-        metrics: dict[str, float] = {}
         with torch.no_grad(), cuda.full_precision(self.device):
             # Scoring calls the user's estimator. If that fails, the weights are still whole.
             prepared = {
@@ -52,14 +56,14 @@ class Learner(BaseLearner):
                 if (own := self._on_device(fresh, name))
             }
             self._is_between_updates = False
-            for name, work in prepared.items():
-                prefix = "" if name == MAIN_POLICY else f"{name}/"
-                measured = self.policies[name].train(work, self.version)
-                metrics |= {prefix + metric: value for metric, value in measured.items()}
+            measured = {
+                name: self.policies[name].train(work, self.version)
+                for name, work in prepared.items()
+            }
         self._is_between_updates = True
         self.version += 1
         self.env_steps += sum(batch.steps for batch in batches)
-        return metrics
+        return _merged(measured)
 
     def state(self) -> LearnerState | None:
         if not self._is_between_updates:  # After a GPU's failure, copying would fail as well.
@@ -82,3 +86,15 @@ class Learner(BaseLearner):
         self, batches: Sequence[Batch[np.ndarray]], policy: str
     ) -> list[Batch[torch.Tensor]]:
         return [cuda.batch_on(self.device, batch) for batch in batches if batch.policy == policy]
+
+
+def _merged(by_policy: dict[str, dict[str, float]]) -> dict[str, float]:
+    """Each named policy's metrics under its name, beside their means over the policies."""
+    if by_policy.keys() == {MAIN_POLICY}:
+        return by_policy[MAIN_POLICY]
+    merged, values = {}, dict[str, list[float]]()
+    for policy, metrics in by_policy.items():
+        for name, value in metrics.items():
+            merged[f"{policy}/{name}"] = value
+            values.setdefault(name, []).append(value)
+    return merged | {name: fmean(each) for name, each in values.items()}

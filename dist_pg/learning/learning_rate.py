@@ -12,6 +12,8 @@ from dist_pg.learning.counters import Counters
 from dist_pg.process import user_code
 
 AUTO_KL = 0.029  # for each update, before the schedule and the lag lower it
+# Where episodes end early, one bad update can undo many good ones before any episode shows it.
+FRAGILE_KL_PER_ENTRY, _FRAGILE_KL_RANGE = 0.002, (0.008, 0.04)
 # The KL of an update grows with the square of the learning rate, so an exponent of 1/2 would
 # correct the whole error at once. Half of that leaves out most of the measurement's noise.
 _STEERING_EXPONENT = 0.25
@@ -54,6 +56,13 @@ def next_kl_factor(factor: float, *, kl: float, target: float) -> float:
     return min(max(factor, lowest), highest)
 
 
+def auto_kl(entries: int, fragility: float) -> float:
+    """For an action of so many entries. `fragility` is the share of episodes that end early."""
+    lowest, highest = _FRAGILE_KL_RANGE
+    fragile = min(max(FRAGILE_KL_PER_ENTRY * entries, lowest), highest)
+    return AUTO_KL + fragility * (fragile - AUTO_KL)
+
+
 class KlSteering(Counters):
     """It acts under `learner.target_kl`, and while `lr` is `auto`."""
 
@@ -64,11 +73,11 @@ class KlSteering(Counters):
         self._most_on_auto = 10.0 if is_plain_mlp else 1.0
         self._target = self._most = 0.0
 
-    def factor(self, config: Config, schedule: float, lag_factor: float) -> float:
-        """For this update's learning rate."""
+    def factor(self, config: Config, schedule: float, lag_factor: float, on_auto: float) -> float:
+        """For this update's learning rate. `on_auto` is the KL that `lr: auto` seeks."""
         target, self._most = config.learner.target_kl, math.inf
         if not target and "lr" in config.on_auto and config.update in MINIBATCH_RULES:
-            target, self._most = AUTO_KL * lag_factor, self._most_on_auto
+            target, self._most = on_auto * lag_factor, self._most_on_auto
         # A batch that has grown stands for several updates.
         self._target = (target or 0) * schedule * config.fresh_steps / config.sampling.fresh_steps
         return min(self.kl_factor, self._most) if target else 1.0

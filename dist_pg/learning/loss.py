@@ -50,7 +50,7 @@ def actor_terms(batch: Minibatch) -> dict[str, Tensor]:
     return {name: TERMS[name].function(batch) for name in terms_on(batch.config)}
 
 
-@term(on=lambda config: True)
+@term(on=lambda config: config.learner.reward_weight)
 def surrogate(batch: Minibatch) -> Tensor:
     """`-mean(C_t * q_t)`, with `q_t` held within its limits (Schulman et al., 2017).
 
@@ -62,7 +62,7 @@ def surrogate(batch: Minibatch) -> Tensor:
 
 
 def ratio_limits(scored: Scored, config: Config) -> dict[str, Tensor]:
-    """The columns of `surrogate`: what `log q` is measured from, and how far it counts.
+    """The columns of `surrogate`: its weighted `C`, what `log q` is measured from, and its limits.
 
     Where the advantage is positive, `q <= min(1 + eps, c / rho)`, and elsewhere
     `q >= max(1 - eps, 1 / (c * rho))`. `eps` bounds this update, and `c` all that reuse the step.
@@ -76,6 +76,7 @@ def ratio_limits(scored: Scored, config: Config) -> dict[str, Tensor]:
     lowest = (-log_c - scored.log_ratio).clamp(min=math.log1p(-eps) if eps < 1 else -math.inf)
     rises = scored.advantage > 0
     return {
+        "coefficient": scored.coefficient * settings.reward_weight,
         "reference": scored.batch.log_prob if rule == "ppo" else scored.start_log_prob,
         "lowest": lowest.masked_fill(rises, -math.inf),
         "highest": highest.masked_fill(~rises, math.inf),
@@ -118,6 +119,31 @@ def entropy_bonus(batch: Minibatch) -> Tensor:
 def mean_penalty(batch: Minibatch) -> Tensor:
     """`mean_penalty * mean(|mean of pi|^2)`."""
     return batch.config.learner.mean_penalty * batch.policy.mean.square().sum(1).mean()
+
+
+@term(on=lambda config: config.teacher and config.learner.teacher_weight)
+def teacher(batch: Minibatch) -> Tensor:
+    """`teacher_weight * mean(KL(teacher || pi))`, at the student's states (Ross et al., 2011)."""
+    return batch.config.learner.teacher_weight * batch.kl_from("teacher").mean()
+
+
+@term(on=lambda config: config.learner.slow_policy)
+def slow_policy(batch: Minibatch) -> Tensor:
+    """`slow_policy * mean(KL(slow || pi))`, where `slow` has a running mean of the weights.
+
+    It damps the circles in which two players would chase each other, and has no pull once they
+    rest (Sokota et al., 2023).
+    """
+    return batch.config.learner.slow_policy * batch.kl_from("slow_policy").mean()
+
+
+@term(on=lambda config: config.learner.symmetry)
+def symmetry(batch: Minibatch) -> Tensor:
+    """`symmetry * mean((m(mirrored o) - mirrored m(o))^2)`, of the mean `m` (Yu et al., 2018)."""
+    assert batch.mirror
+    mirrored = batch.policy_for(batch["mirrored_inputs"]).mean
+    error = mirrored - batch.mirror.action(batch.policy.mean)
+    return batch.config.learner.symmetry * error.square().mean()
 
 
 @term(on=lambda config: config.policy.shared_encoder)

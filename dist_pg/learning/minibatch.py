@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from dist_pg.config import Config
 from dist_pg.errors import InputError
+from dist_pg.learning.mirroring import MirrorMaps
 from dist_pg.policies.memory import Sequences
 from dist_pg.policies.networks import Actor, ActorCritic
 
@@ -60,7 +62,8 @@ class ActionDistribution:
 @dataclass(frozen=True)
 class Minibatch:
     """`batch["reward"]` gives its N rows of a column: any that has a row for each step in `Batch`
-    (experience/batch.py), in `Scored` (scoring.py) or from `ratio_limits` (loss.py)."""
+    (experience/batch.py), in `Scored` (scoring.py) or from `ratio_limits` (loss.py); and where
+    their terms are on, `mirrored_inputs` and `slow_policy`."""
 
     networks: ActorCritic
     config: Config
@@ -73,6 +76,7 @@ class Minibatch:
     start_policy: tuple[Tensor, ...]  # likewise, as in `Scored`
     sequences: Sequences | None  # how the N rows divide into segments, for a policy with memory
     rows: Tensor | slice
+    mirror: MirrorMaps | None = None
     given_output: Tensor | None = None  # the actor's, where the caller has computed it already
 
     def __getitem__(self, name: str) -> Tensor:
@@ -96,8 +100,23 @@ class Minibatch:
     def policy_at(self, observation: Tensor) -> ActionDistribution:
         """At other observations, in the simulator's units. With memory, of the same N steps."""
         actor = self.networks.actor
-        output = actor.output_for(actor.normalize(observation), self.sequences)
-        return ActionDistribution(actor, output)
+        inputs = actor.normalize(observation)
+        if actor.memory_width and not actor.needs_segments:  # Each row has its history beside it.
+            inputs = torch.cat([inputs, self["inputs"][:, actor.visible_features :]], 1)
+        return self.policy_for(inputs)
+
+    def policy_for(self, inputs: Tensor) -> ActionDistribution:
+        """For what `Actor.prepare` has given, in place of the column `inputs`."""
+        actor = self.networks.actor
+        return ActionDistribution(actor, actor.output_for(inputs, self.sequences))
+
+    def kl_from(self, column: str) -> Tensor:
+        """`[N]`: the exact KL from the distribution in a column like `teacher` to today's."""
+        own = self.policy.natural_form
+        shapes = [part.shape[1:] or part.shape for part in own]  # A std may have no rows.
+        parts = self[column].split([shape.numel() for shape in shapes], 1)
+        theirs = tuple(x.unflatten(1, shape) for x, shape in zip(parts, shapes, strict=True))
+        return self.networks.actor.distribution.kl(theirs, own)
 
     @cached_property
     def encoded(self) -> Tensor:

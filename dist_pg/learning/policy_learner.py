@@ -25,12 +25,14 @@ from dist_pg.learning.graphs import Fuse, GraphedStep
 from dist_pg.learning.horizon import Horizon
 from dist_pg.learning.interface import under
 from dist_pg.learning.minibatch import Minibatch
+from dist_pg.learning.mirroring import MirrorMaps
 from dist_pg.learning.optimizer import Optimizer
 from dist_pg.learning.replay import Replay
 from dist_pg.learning.reward_size import RewardSize
 from dist_pg.learning.rules import RULES
 from dist_pg.learning.scoring import Scored, score
 from dist_pg.learning.shuffling import Shuffler
+from dist_pg.learning.slow_policy import SlowPolicy
 from dist_pg.learning.update import Update
 from dist_pg.learning.weight_profile import WeightProfile
 from dist_pg.policies import unpacking
@@ -38,6 +40,7 @@ from dist_pg.policies.distributions import log_stds_in
 from dist_pg.policies.memory import Sequences
 from dist_pg.policies.networks import Actor, ActorCritic, Critic
 from dist_pg.process import user_code
+from dist_pg.spaces.mirror import Mirror
 
 # From this size on, the critic gets a thread of its own, and so any core that is idle. A smaller
 # one spends too much of its time in Python, which runs one thread at a time.
@@ -62,13 +65,15 @@ class PolicyLearner:
         device: torch.device,
         shuffler: Shuffler,
         guides: Sequence[Batch[Tensor]],
+        mirror: Mirror | None,
     ) -> None:
         self.networks, self._shuffler, self._guides = networks.to(device), shuffler, guides
         self.optimizers = {
             "actor": _optimizer(networks.actor, config.learner),
             "critic": _optimizer(networks.critic, config.learner),
         }
-        self.replay = Replay()
+        self.replay, self._mirror = Replay(), MirrorMaps(mirror, device) if mirror else None
+        self._slow_policy = SlowPolicy(networks.actor, self.optimizers["actor"].weights)
         self.graphs: dict[str, GraphedStep] = {}
         if config.learner.cuda_graphs and device.type == "cuda" and shuffler.ranks.count == 1:
             self.use_graphs()
@@ -101,9 +106,16 @@ class PolicyLearner:
         lags = np.repeat([version - x.version for x in window], [x.steps for x in window])
 
         lag_factor = learning_rate.lag_factor(lags[-fresh_steps:], config)
-        lr_scale = schedule * lag_factor * self._steering.factor(config, schedule, lag_factor)
+        auto_kl = learning_rate.auto_kl(new.action.shape[1], self.exploration.fragility)
+        steered = self._steering.factor(config, schedule, lag_factor, auto_kl)
+        lr_scale = schedule * lag_factor * steered
         # The std is not steered: a narrower one lowers the rate, and would then stop itself.
         std_lr_factor = STD_PACE * math.sqrt(schedule) * lag_factor / lr_scale if lr_scale else 0
+        columns = scored.columns() | loss.ratio_limits(scored, config)
+        if config.learner.slow_policy:
+            columns["slow_policy"] = self._slow_policy.follow(scored)
+        if self._mirror and config.learner.symmetry:
+            columns["mirrored_inputs"] = self._mirror.inputs(self.networks.actor, batch)
         replay = Minibatch(
             networks=self.networks,
             config=config,
@@ -112,10 +124,11 @@ class PolicyLearner:
             exploration_price=self.exploration.price,
             noise_charge=self.exploration.noise_charge,
             extra_loss=self._extra_loss,
-            columns=scored.columns() | loss.ratio_limits(scored, config),
+            columns=columns,
             start_policy=scored.start_policy,
             sequences=Sequences(batch.lengths, batch.memory),
             rows=slice(None),
+            mirror=self._mirror,
         )
         optimizer, graph = self.optimizers["actor"], self.graphs.get("actor")
         update = Update(

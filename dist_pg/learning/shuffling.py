@@ -13,6 +13,7 @@ from dist_pg.experience.batch import Batch
 from dist_pg.learning.cuda import to_device
 from dist_pg.learning.ranks import ALONE, Ranks
 from dist_pg.policies.memory import Sequences
+from dist_pg.policies.networks import Actor
 
 
 class Draw(NamedTuple):
@@ -29,9 +30,9 @@ class Shuffler:
     generator: np.random.Generator
     ranks: Ranks = ALONE
 
-    def for_actor(self, batch: Batch[Tensor], samples: float) -> Iterator[Draw]:
+    def for_actor(self, actor: Actor, batch: Batch[Tensor], samples: float) -> Iterator[Draw]:
         """Single steps, or whole segments for a policy with memory."""
-        if batch.memory.shape[1]:
+        if actor.needs_segments:
             return self.of_segments(Sequences(batch.lengths, batch.memory), samples)
         return self.of_rows(batch.steps, samples, batch.reward.device)
 

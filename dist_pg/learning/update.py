@@ -37,7 +37,7 @@ class Update:
     def draws(self) -> list[Draw]:
         """The minibatches of a rule that has epochs. They are drawn when first asked for."""
         samples = self.replay.config.learner.passes * self.fresh_steps
-        return list(self.shuffler.for_actor(self.scored.batch, samples))
+        return list(self.shuffler.for_actor(self.replay.networks.actor, self.scored.batch, samples))
 
     def gradient(self, draw: Draw | None = None, **columns: Tensor) -> Tensor:
         """Of the loss on `draw`, or else on the whole replay. It stays in `optimizer.gradient`."""

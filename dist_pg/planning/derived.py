@@ -14,6 +14,7 @@ from dist_pg.spaces import Outline
 
 # The rules scale up from a task of this size.
 _INPUTS, _ACTION_ENTRIES = 17, 6
+_LEAGUE = 8
 _LARGE_REPLAY = 5 * 10**7  # numbers, which take about 16 bytes each
 
 
@@ -24,6 +25,8 @@ def for_the_method(config: Config) -> Settings:
         values |= {"estimator": "gae"}
     if config.update not in MINIBATCH_RULES:
         values |= {"learner.window": 2, "learner.max_reuse": 1}
+    if config.teacher:  # The teacher's own noise is what a student should have.
+        values |= {"learner.reward_weight": 0, "learner.exploration": 0}
     if config.update == "adam":  # One step per update needs a long stride and frequent updates.
         values |= {"lr": 5e-3, "sampling.fresh_steps": 1024}
     if config.estimator in WHOLE_EPISODES:
@@ -46,7 +49,8 @@ def _batch(config: Config, task: Outline) -> Settings:
     lanes = min(max(2 ** int(math.log2(2 * fresh) / 2), 64), 4096)
     # Old steps hold the policy back, so the window is no longer than a good gradient needs.
     window = 8 if fresh < 4096 else 4
-    numbers = window * fresh * (task.spaces.features + sum(task.spaces.actions.choices))
+    features = task.spaces.features * config.policy.history
+    numbers = window * fresh * (features + sum(task.spaces.actions.choices))
     return {
         "sampling.envs": math.ceil(lanes / task.agents),
         "learner.minibatch": 512 if fresh < 2048 else max(fresh // 4, 1024),
@@ -63,7 +67,9 @@ def _widths(config: Config, task: Outline) -> Settings:
 def _scaling_with_width(config: Config, task: Outline) -> Settings:
     narrowness = min(64 / max(config.policy.hidden, default=1), 1)
     return {
-        "policy.input_gain": _two_digits(math.sqrt(_INPUTS / _inputs(task))),
+        "policy.input_gain": _two_digits(
+            math.sqrt(_INPUTS / _inputs(task) / config.policy.history)
+        ),
         "learner.critic_lr": _two_digits(4e-3 * narrowness),
     }
 
@@ -88,7 +94,7 @@ def _pixels(config: Config, task: Outline) -> Settings:
         return {}
     return {
         "gamma": 0.99,
-        "policy.shared_encoder": True,
+        "policy.shared_encoder": task.all_have_images,
         "learner.minibatch": 256,
         "learner.window": 1,
         "learner.passes": 3,
@@ -97,6 +103,21 @@ def _pixels(config: Config, task: Outline) -> Settings:
         "evaluation.every": 300,
         "evaluation.timeout": 300,
     }
+
+
+def _league(config: Config, task: Outline) -> Settings:
+    return {"agents.league": _LEAGUE} if task.is_zero_sum and not config.agents.frozen else {}
+
+
+def _self_play(config: Config, task: Outline) -> Settings:
+    """An opponent who knew the next move could exploit it. Games are short, and luck counts."""
+    if not (task.is_zero_sum or config.agents.league):
+        return {}
+    return {"policy.serving": "sampled", "learner.slow_policy": 1, "evaluation.episodes": 200}
+
+
+def _symmetry(config: Config, task: Outline) -> Settings:
+    return {"learner.symmetry": 0.5} if task.has_mirror else {}
 
 
 # Each sees what those before it have chosen, and wins over them.
@@ -108,6 +129,9 @@ FOR_THE_TASK = (
     _action_range,
     _exploration,
     _pixels,
+    _league,
+    _self_play,
+    _symmetry,
 )
 
 

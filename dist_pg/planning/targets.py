@@ -14,7 +14,7 @@ from dist_pg.planning import asking, trust
 from dist_pg.planning.choosing import choose, for_resume
 from dist_pg.planning.fit import require_suited
 from dist_pg.process import secret_values, user_code
-from dist_pg.spaces import Outline
+from dist_pg.spaces import Outline, require_same_policies
 
 
 def without_task(target: str, settings: Mapping[str, Any]) -> Config:
@@ -95,6 +95,7 @@ def _build(config: Config, module_folders: Sequence[str]) -> Task:
         config.wrappers,
         config.action_mask,
         policy=config.policy,
+        agents=config.agents,
         secrets=[*config.secret_variables(), *cluster.env_vars.keys() - cluster.public_variables],
         supplied=config.env_supplied,
         raw_values=config.raw_values,
@@ -112,7 +113,8 @@ def evaluation_task(config: Config, task: Task) -> Task:
         return task
     changed = config.changed(env_kwargs=config.evaluation.env_kwargs)
     found = find_task(changed, task.folders)
-    task.spaces.require_same(found.spaces, ours="the run", theirs="the evaluation's environment")
+    theirs = "the evaluation's environment"
+    require_same_policies(task.policies, found.policies, ours="the run", theirs=theirs)
     return found
 
 

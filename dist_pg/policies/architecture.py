@@ -20,13 +20,13 @@ def has_encoder(spaces: Spaces, config: PolicyConfig) -> bool:
 
 def require_small_networks(spaces: Spaces, config: PolicyConfig, inputs: int) -> None:
     """`inputs` is the width of what the actor's MLP reads, apart from the memory."""
-    actions, memory = spaces.actions, config.memory
+    actions, memory = spaces.actions, config.memory + (config.history - 1) * inputs
     actor = _weights(inputs + memory, *config.hidden, actions.continuous + sum(actions.choices))
     critic_only = spaces.features - spaces.of_actor.features
     critic = _weights(inputs + memory + critic_only, *config.critic_widths, 1)
-    gru, smaller = 3 * memory * (inputs + memory), "or make the spaces smaller"
+    gru, smaller = 3 * config.memory * (inputs + config.memory), "or make the spaces smaller"
     require_few_weights(
-        actor + gru, "The actor", f"Lower policy.hidden or policy.memory, {smaller}"
+        actor + gru, "The actor", f"Lower policy.hidden, policy.memory or policy.history, {smaller}"
     )
     require_few_weights(critic, "The critic", f"Lower policy.critic_hidden, {smaller}")
 

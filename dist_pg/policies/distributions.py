@@ -2,13 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dist_pg.config import PolicyConfig
-from dist_pg.policies.constants import IMPOSSIBLE, LOG_SQRT_TAU, LOG_STD_REACH
+from dist_pg.policies.constants import IMPOSSIBLE, LOG_SQRT_TAU, LOG_STD_REACH, RARE_LOG_RATIO
 from dist_pg.spaces import Spaces
 
 
@@ -24,6 +25,19 @@ class Distribution(nn.Module, ABC):
 
     @abstractmethod
     def mode(self, output: Tensor) -> Tensor: ...
+
+    def served_sample(self, output: Tensor, generator: torch.Generator | None) -> Tensor:
+        """Without a choice's rare values. With no generator it can be exported."""
+        parts, forms = [], self.natural_form(output)
+        draws: dict[str, Any] = {"generator": generator} if generator else {}
+        if len(forms) > 1:  # a mean and a log std
+            parts.append(forms[0] + forms[1].exp() * torch.randn(forms[0].shape, **draws))
+        if len(forms) != 2:  # logits
+            logits = forms[-1] - forms[-1].amax(-1, keepdim=True)
+            gumbel = -(-torch.rand(logits.shape, **draws).clamp(min=1e-20).log()).log()
+            drawn = (logits + gumbel).where(logits >= RARE_LOG_RATIO, -math.inf).argmax(-1)
+            parts.append(drawn.to(output.dtype))
+        return torch.cat(parts, -1)
 
     @abstractmethod
     def log_prob(self, output: Tensor, action: Tensor) -> Tensor: ...

@@ -1,4 +1,4 @@
-"""The deterministic policy as one tensor program, from raw observations to finished actions."""
+"""The served policy as one tensor program, from raw observations to finished actions."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ GUARD = "guard"
 
 class ExportedPolicy(nn.Module):
     """One `[batch, ...]` input for each leaf of the observation, and one output for each of the
-    action's. A recurrent policy also takes its memory, and returns the next.
+    action's. One with a memory or a history also takes that, and returns the next.
 
     A graph cannot raise. So a row that `spaces/usable.py` refuses looks up an entry past the end of
     `guard`, which is an error in ONNX. For a runtime that lets it pass, its action is made absurd.
@@ -72,7 +72,7 @@ class ExportedPolicy(nn.Module):
         encoded = torch.cat(columns, -1)
         features, memory = self.actor.step(encoded, inputs[-1])
         output = self.actor.output(features)
-        sample = self.actor.distribution.mode(output)
+        sample = self.actor.served(output)
 
         conditions += [*self._conditions_on(encoded), output.isfinite()]
         conditions += [inputs[-1].isfinite()] if self.actor.memory_width else []

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Dict
+from gymnasium.spaces import Dict, Discrete
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from dist_pg.errors import InputError
+from dist_pg.policies.constants import RARE_LOG_RATIO
 from dist_pg.policies.networks import Actor, ActorCritic
 from dist_pg.process.caller_state import new_seed
 from dist_pg.spaces import Spaces, usable
 
 
 class Policy:
-    """What `dist_pg.load` returns. A recurrent one remembers: `reset` it for each episode."""
+    """What `dist_pg.load` returns. `reset` one with a memory or a history for each episode."""
 
     def __init__(self, networks: ActorCritic, spaces: Spaces) -> None:
         self._networks, self._actor, self._spaces = networks, networks.actor, spaces
@@ -40,8 +41,8 @@ class Policy:
             self._generator, self._is_seeded = torch.Generator().manual_seed(seed), True
 
     @torch.no_grad()
-    def act(self, observation: Any, *, deterministic: bool = True) -> Any:
-        """A member of the action space: the likeliest, or else a sample."""
+    def act(self, observation: Any, *, deterministic: bool | None = None) -> Any:
+        """A member of the action space: the likeliest, a sample, or as `policy.serving` says."""
         encoded = self._spaces.of_actor.observations.encode(self._with_key(observation))[None]
         output, self._memory = checked_output(self._actor, self._spaces, encoded, self._memory)
         return self._spaces.actions.decode(self._choose(output, deterministic))[0]
@@ -51,7 +52,7 @@ class Policy:
         self,
         observations: Any,
         *,
-        deterministic: bool = True,
+        deterministic: bool | None = None,
         episode_starts: ArrayLike | None = None,
     ) -> Any:
         """One action for each observation, stacked as a Gymnasium vector environment takes them.
@@ -67,6 +68,17 @@ class Policy:
         memory = self._memory_of_batch(len(encoded), episode_starts)
         output, self._batch_memory = checked_output(self._actor, self._spaces, encoded, memory)
         return self._spaces.actions.decode_stacked(self._choose(output, deterministic))
+
+    @torch.no_grad()
+    def probabilities(self, observation: Any) -> np.ndarray:
+        """The chance that `act` gives each value of a Discrete action. It remembers nothing."""
+        if not isinstance(self._spaces.action, Discrete):
+            raise InputError("probabilities is for a Discrete action space.")
+        encoded = self._spaces.of_actor.observations.encode(self._with_key(observation))[None]
+        output = checked_output(self._actor, self._spaces, encoded, self._memory)[0][0].double()
+        if not self._actor.is_served_by_sampling:
+            return (torch.arange(len(output)) == output.argmax()).double().numpy()
+        return output.where(output - output.max() >= RARE_LOG_RATIO, -torch.inf).softmax(0).numpy()
 
     @torch.no_grad()
     def value(self, observation: Any, *, step: int = 0) -> float:
@@ -91,9 +103,11 @@ class Policy:
                 return {key: observation}
         return observation
 
-    def _choose(self, output: Tensor, deterministic: bool) -> np.ndarray:
+    def _choose(self, output: Tensor, deterministic: bool | None) -> np.ndarray:
         distribution = self._actor.distribution
-        if deterministic:
+        if deterministic is None and self._actor.is_served_by_sampling:
+            return self._actor.served(output, self._generator).numpy()
+        if deterministic or deterministic is None:
             return distribution.mode(output).numpy()
         return distribution.sample(output, self._generator).numpy()
 

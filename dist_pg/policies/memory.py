@@ -1,4 +1,7 @@
-"""A GRU over segments of different lengths that lie end to end in one flat array."""
+"""What a policy remembers, over segments of different lengths that lie end to end in one array.
+
+Its memory is a GRU's state, and then its history: the earlier inputs, with the oldest first.
+"""
 
 from dataclasses import dataclass
 
@@ -13,6 +16,17 @@ class Sequences:
 
     lengths: np.ndarray  # [S]; on the host, so that slicing never waits for a GPU
     start: Tensor  # [S, memory width]
+
+
+def histories(inputs: Tensor, lengths: np.ndarray, start: Tensor) -> Tensor:
+    """Each of `[N, width]` rows' history. `start` has that of each segment's first row."""
+    frames = start.shape[1] // inputs.shape[1]
+    segment = np.repeat(np.arange(len(lengths)), lengths)[:, None]
+    earlier = np.arange(len(inputs))[:, None] + np.arange(-frames, 0)
+    position = earlier - (lengths.cumsum() - lengths)[segment]
+    index = np.where(position < 0, len(inputs) + (segment + 1) * frames + position, earlier)
+    table = torch.cat([inputs, start.reshape(-1, inputs.shape[1]).to(inputs.dtype)])
+    return table[index].flatten(1)
 
 
 def unroll(cell: nn.GRUCell, inputs: Tensor, sequences: Sequences) -> Tensor:

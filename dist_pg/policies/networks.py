@@ -10,7 +10,7 @@ from dist_pg.policies import distributions, encoders, unpacking
 from dist_pg.policies.architecture import has_encoder, require_small_networks
 from dist_pg.policies.byte_images import ByteImages
 from dist_pg.policies.constants import IMPOSSIBLE
-from dist_pg.policies.memory import Sequences, unroll
+from dist_pg.policies.memory import Sequences, histories, unroll
 from dist_pg.policies.mlp import Mlp
 from dist_pg.policies.normalizer import Normalizer
 from dist_pg.policies.value_level import ValueLevel
@@ -22,8 +22,8 @@ _REMEMBERED_UPDATES = 50
 class Actor(nn.Module):
     """observation -> `prepare` -> inputs -> `features` -> `encode` -> `head` -> `distribution`.
 
-    The features are the normalized observation, and then the GRU's state if there is one. The
-    actor has no weights for what only the critic reads, and `visible` cuts it off.
+    The features are the normalized observation, then the GRU's state, and then the history, as
+    `encode` gave it. The actor has no weights for what only the critic reads, which `visible` cuts.
     """
 
     action_limits: Tensor
@@ -32,7 +32,8 @@ class Actor(nn.Module):
     def __init__(self, spaces: Spaces, config: PolicyConfig) -> None:
         super().__init__()
         self._rows, whole, spaces = spaces.rows, spaces, spaces.of_actor
-        self.observation_clip, self.memory_width = config.observation_clip, config.memory
+        self.observation_clip, self._gru_width = config.observation_clip, config.memory
+        self.is_served_by_sampling = config.serving == "sampled"
         self.visible_features, self._mask = spaces.features, spaces.mask
         self.normalizer = _observation_normalizer(spaces, config)
         self._byte_images = ByteImages(spaces, self.normalizer)
@@ -40,9 +41,14 @@ class Actor(nn.Module):
         self.encoder = encoders.for_observations(spaces, config)
         width = self.encoder.width if self.encoder else spaces.features
         require_small_networks(whole, config, width)
+        self._history_width = (config.history - 1) * width
+        self.memory_width = self._gru_width + self._history_width
         self.cell = nn.GRUCell(width, config.memory) if config.memory else None
         self.distribution = distributions.for_actions(spaces, config)
+        width += self.memory_width
         self.mlp = _mlp(width, config.hidden, self.distribution.outputs, config, output_gain=0.01)
+        # Otherwise `prepare` does all that depends on earlier steps, and rows can be shuffled.
+        self.needs_segments = bool(self.cell or (self.encoder and self._history_width))
         self.is_plain_mlp = not (has_encoder(spaces, config) or config.memory)
         self.continuous = spaces.actions.continuous  # the action's leading entries that are real
         self.has_choices = bool(spaces.actions.choices)
@@ -59,9 +65,14 @@ class Actor(nn.Module):
         clip = self.observation_clip
         return self.normalizer.standardize(self.visible(observation)).clamp_(-clip, clip)
 
-    def prepare(self, observation: Tensor) -> Tensor:
-        """`normalize`, but rows with pixels stay as they are until `features` gets a few."""
-        return observation if unpacking.is_packed(observation) else self.normalize(observation)
+    def prepare(self, observation: Tensor, sequences: Sequences) -> Tensor:
+        """What of `features` no weight changes. Rows with pixels stay as they are."""
+        if unpacking.is_packed(observation):
+            return observation
+        inputs = self.normalize(observation)
+        if self.needs_segments or not self._history_width:
+            return inputs
+        return torch.cat([inputs, histories(inputs, sequences.lengths, sequences.start)], 1)
 
     def update_normalizer(self, observation: Tensor) -> Tensor:
         reals = unpacking.reals(observation, self._rows)[:, : len(self._real_columns)]
@@ -75,19 +86,37 @@ class Actor(nn.Module):
     def step(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """The features of one observation per environment, and the memory after it."""
         inputs = self.normalize(observation)
-        if self.cell is None:
+        if not self.memory_width:
             return inputs, memory
-        memory = self.cell(self.encode(inputs), memory)
-        return torch.cat([inputs, memory], -1), memory
+        encoded, state = self.encode(inputs), memory[:, : self._gru_width]
+        if self.cell:
+            state = self.cell(encoded, state)
+        features = torch.cat([inputs, state, memory[:, self._gru_width :]], -1)
+        return features, self.memory_after(features, encoded)
+
+    def memory_after(self, features: Tensor, encoded: Tensor | None = None) -> Tensor:
+        memory = features[:, self.visible_features :]
+        if not self._history_width:
+            return memory
+        if encoded is None:
+            encoded = self.encode(features[:, : self.visible_features])
+        kept = memory[:, self._gru_width + encoded.shape[1] :]
+        return torch.cat([memory[:, : self._gru_width], kept, encoded], 1)
 
     def features(self, inputs: Tensor, sequences: Sequences | None) -> Tensor:
         """`step` over whole segments of prepared observations."""
         if unpacking.is_packed(inputs):
             inputs = self.normalize(inputs)
-        if self.cell is None:
+        if not self.needs_segments:
             return inputs
         assert sequences is not None
-        return torch.cat([inputs, unroll(self.cell, self.encode(inputs), sequences)], -1)
+        parts, encoded, lengths = [inputs], self.encode(inputs), sequences.lengths
+        state, history = sequences.start.split([self._gru_width, self._history_width], 1)
+        if self.cell:
+            parts.append(unroll(self.cell, encoded, Sequences(lengths, state)))
+        if self._history_width:
+            parts.append(histories(encoded, lengths, history))
+        return torch.cat(parts, -1)
 
     def output(self, features: Tensor) -> Tensor:
         return self.head(self.encode(features), features)
@@ -97,6 +126,12 @@ class Actor(nn.Module):
 
     def output_for(self, inputs: Tensor, sequences: Sequences | None) -> Tensor:
         return self.output(self.features(inputs, sequences))
+
+    def served(self, output: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """The action outside training."""
+        if self.is_served_by_sampling:
+            return self.distribution.served_sample(output, generator)
+        return self.distribution.mode(output)
 
     def masked(self, output: Tensor, features: Tensor) -> Tensor:
         """The logits come last in the output."""
@@ -142,7 +177,7 @@ class Critic(nn.Module):
         self._sees_time = config.critic_sees_time
         # All values start at exactly 0, which no scale of reward makes large.
         self.mlp = _mlp(
-            width + self._own_features + self._sees_time,
+            width + actor.memory_width + self._own_features + self._sees_time,
             config.critic_widths,
             1,
             config,
@@ -226,7 +261,7 @@ def _mlp(
     width: int, hidden: list[int], outputs: int, config: PolicyConfig, *, output_gain: float
 ) -> Mlp:
     return Mlp(
-        width + config.memory,
+        width,
         hidden,
         outputs,
         activation=config.activation,

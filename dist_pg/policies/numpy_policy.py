@@ -12,7 +12,7 @@ import numpy as np
 from dist_pg.config import PolicyConfig
 from dist_pg.experience.snapshot import Weights
 from dist_pg.policies.architecture import has_encoder
-from dist_pg.policies.constants import IMPOSSIBLE, LOG_SQRT_TAU, LOG_STD_REACH
+from dist_pg.policies.constants import IMPOSSIBLE, LOG_SQRT_TAU, LOG_STD_REACH, RARE_LOG_RATIO
 from dist_pg.spaces import Spaces
 
 
@@ -44,10 +44,12 @@ class NumpyPolicy:
         self._logit_index = spaces.actions.logit_index if spaces.actions.choices else None
         self._activate = ACTIVATIONS[config.activation]
         self._in_torch = None
+        self.memory_width = config.memory + (config.history - 1) * spaces.of_actor.features
         if has_encoder(spaces, config):
             from dist_pg.policies.torch_fallback import TorchFallback
 
             self._in_torch = TorchFallback(spaces, config)
+            self.memory_width = self._in_torch.memory_width
 
     def adopt(self, weights: Weights) -> None:
         self._weights = weights
@@ -66,9 +68,8 @@ class NumpyPolicy:
         values = observation[:, self._visible] - self._shift
         values /= self._scale
         np.minimum(np.maximum(values, self._low, out=values), self._high, out=values)
-        if self._config.memory:
-            memory = self._remember(values, memory)
-            values = np.concatenate([values, memory], axis=1)
+        if self.memory_width:
+            values, memory = self._with_memory(values, memory)
         for weight, bias in self._hidden:
             values = values.dot(weight)
             values += bias
@@ -79,7 +80,19 @@ class NumpyPolicy:
             output[:, self._first_logit :][observation[:, self._mask] <= 0] += IMPOSSIBLE
         return output, memory
 
-    def sample(self, output: np.ndarray, generator: np.random.Generator | None) -> np.ndarray:
+    def served(self, output: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+        """The action outside training."""
+        if self._config.serving == "likeliest":
+            return self.sample(output, None)
+        return self.sample(output, generator, without_rare=True)
+
+    def sample(
+        self,
+        output: np.ndarray,
+        generator: np.random.Generator | None,
+        *,
+        without_rare: bool = False,
+    ) -> np.ndarray:
         """With no generator, the likeliest action."""
         parts = []
         if self._continuous:
@@ -89,6 +102,8 @@ class NumpyPolicy:
             parts.append(mean)
         if self._logit_index is not None:
             logits = self._logits(output)
+            if without_rare:
+                logits[logits - logits.max(-1, keepdims=True) < RARE_LOG_RATIO] = -np.inf
             if generator:  # The largest logit after Gumbel noise is a sample of their softmax.
                 logits = logits + generator.gumbel(size=logits.shape)
             parts.append(logits.argmax(-1))
@@ -107,6 +122,16 @@ class NumpyPolicy:
             total += (chosen - np.log(np.exp(logits).sum(-1))).sum(-1)
         return total
 
+    def parameters(self, output: np.ndarray) -> np.ndarray:
+        """The distribution's `natural_form`, flat and side by side."""
+        parts = list(np.broadcast_arrays(*self._gaussian(output))) if self._continuous else []
+        if self._logit_index is not None:
+            logits = self._logits(output)
+            logits -= logits.max(-1, keepdims=True)
+            logits -= np.log(np.exp(logits).sum(-1, keepdims=True))
+            parts.append(logits.reshape(len(output), self._logit_index.size))
+        return np.concatenate(parts, axis=1, dtype=np.float32)
+
     def _logits(self, output: np.ndarray) -> np.ndarray:
         """`[..., choices, most values]`. Padding is less likely even than what is masked."""
         padding = np.full_like(output[..., :1], 2 * IMPOSSIBLE)
@@ -123,6 +148,14 @@ class NumpyPolicy:
             return mean, log_std
         offset = output[..., self._continuous : self._first_logit]
         return mean, log_std + LOG_STD_REACH * np.tanh(offset / LOG_STD_REACH)
+
+    def _with_memory(self, inputs: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The features, and the memory after them."""
+        state, history = memory[:, : self._config.memory], memory[:, self._config.memory :]
+        if self._config.memory:
+            state = self._remember(inputs, state)
+        later = [history[:, inputs.shape[1] :], inputs] if self._config.history > 1 else []
+        return np.concatenate([inputs, state, history], 1), np.concatenate([state, *later], 1)
 
     def _remember(self, inputs: np.ndarray, memory: np.ndarray) -> np.ndarray:
         """`torch.nn.GRUCell`, whose weights stack the reset, update and candidate parts."""

@@ -14,7 +14,7 @@ class TorchFallback:
     def __init__(self, spaces: Spaces, config: PolicyConfig) -> None:
         with torch.random.fork_rng(devices=[]):
             self._actor = Actor(spaces, config)
-        self._adoptions = 0
+        self._adoptions, self.memory_width = 0, self._actor.memory_width
 
     def adopt(self, weights: Weights) -> None:
         self._adoptions += 1

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Literal
 
 from dist_pg.config import Config
+from dist_pg.envs.task import Task
 from dist_pg.progress.meter import Meter
 from dist_pg.sampling.sampler import Assignment
 from dist_pg.spaces.described import guesses_about
@@ -28,10 +29,25 @@ def at_the_start(assignment: Assignment, device: str) -> None:
     why = f" ({backend.why})" if backend.why else ""
     log.info("Learning on %s. Sampling %s, on %s%s.", device, where, backend.name, why)
     about_workers(config)
-    for guess in guesses_about(assignment.task.spaces):
+    for guess in guesses(config, assignment.task):
         log.info("%s", guess)
     for caution in assignment.task.cautions:
         log.warning("%s", caution)
+
+
+def guesses(config: Config, task: Task) -> list[str]:
+    said = [guess for spaces in task.learning.values() for guess in guesses_about(spaces)]
+    if task.named_policies and not task.given_policies:
+        said.append(
+            f"The agents' spaces differ, so there are the policies {', '.join(task.policies)}. "
+            "To choose others, set agents.policies."
+        )
+    if task.is_zero_sum and (league := config.agents.league):
+        said.append(
+            "The two players' returns sum to a constant, so the run plays against itself and a "
+            f"league of {league}. To keep none, set agents.league: 0."
+        )
+    return list(dict.fromkeys(said))
 
 
 def about_workers(config: Config) -> None:

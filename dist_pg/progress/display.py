@@ -123,6 +123,8 @@ def line(meter: Meter, steps: int, goal: int) -> str:
     episodes = "return -  length -"
     if totals.return_mean is not None:
         episodes = f"return {totals.return_mean:.5g}  length {totals.length_mean:.0f}"
+    if "league/rating" in meter.latest:  # A return against itself says nothing.
+        episodes = f"rating {meter.latest['league/rating']:.0f}"
     return (
         f"{steps:,}/{goal:,} steps  {episodes}  {speed:,.0f} steps/s  "
         f"lag {meter.latest['lag/mean']:.1f}  ESS {meter.latest['weights/ess']:.2f}  "

@@ -21,20 +21,20 @@ class LifeTable:
 
     def add(self, delivery: Delivery, since: int = 0) -> None:
         """Only the episodes that began under the environments' revision `since`, or a later one."""
-        [batch] = delivery.batches
-        first = batch.lengths.cumsum() - batch.lengths
+        age, reward, terminated, truncated, opens_lane, lengths = (
+            np.concatenate([getattr(batch, name) for batch in delivery.batches])
+            for name in ("age", "reward", "terminated", "truncated", "opens_lane", "lengths")
+        )
         # A lane's first segment goes on with an episode, and any other begins one.
-        opens_lane = batch.opens_lane[first]
-        ages, is_shortened = np.zeros_like(first), np.zeros_like(opens_lane)
-        ages[opens_lane], is_shortened[opens_lane] = delivery.first_age, delivery.first_is_shortened
-        age = np.arange(batch.steps) + np.repeat(ages - first, batch.lengths)
+        goes_on = opens_lane[lengths.cumsum() - lengths]
+        is_shortened, revisions = np.zeros_like(goes_on), np.full_like(lengths, delivery.revision)
+        is_shortened[goes_on] = delivery.first_is_shortened
+        revisions[goes_on] = delivery.first_revision
         # A first episode that is cut short has not ended; it is only seen no further.
-        has_ended = batch.terminated | (batch.truncated & ~np.repeat(is_shortened, batch.lengths))
-        revisions = np.full_like(first, delivery.revision)
-        revisions[opens_lane] = delivery.first_revision
-        kept = (age < self._max_age) & np.repeat(revisions >= since, batch.lengths)
+        has_ended = terminated | (truncated & ~np.repeat(is_shortened, lengths))
+        kept = (age < self._max_age) & np.repeat(revisions >= since, lengths)
         size = max(self._sums.shape[1], age[kept].max(initial=0) + 1)
-        weights = None, batch.reward[kept], has_ended[kept]
+        weights = None, reward[kept], has_ended[kept]
         new = np.stack([np.bincount(age[kept], each, size) for each in weights])
         old = np.pad(self._sums, ((0, 0), (0, size - self._sums.shape[1])))
         self._sums = old * np.exp(-new[0] / self._visits) + new

@@ -174,7 +174,8 @@ class Meter:
         updates = self._row_updates
         if not updates:
             return {}
-        row = {name: fmean(update[name] for update in updates) for name in updates[0]}
+        names = dict.fromkeys(name for update in updates for name in update)
+        row = {name: fmean(each[name] for each in updates if name in each) for name in names}
         for name in (
             "lag/max",
             "weights/max",

@@ -31,7 +31,7 @@ def collect_episodes(
     limit = task.time_limit or config.sampling.episode_limit
     with task.seeded(seed).make() as env:
         for number in range(episodes):
-            log = _ActionLog(policy, spaces, config.policy.memory, generator)
+            log = _ActionLog(policy, spaces, generator)
             played = play_episode(env, log.act, seed=None if number else seed, limit=limit)
             observations = [*log.observations, copy.deepcopy(played.final_observation)]
             encoded = [spaces.observations.encode(each) for each in observations]
@@ -57,11 +57,9 @@ def _has_text_keys(space: Space) -> bool:
 class _ActionLog:
     """Samples one episode's actions, and keeps what led to each."""
 
-    def __init__(
-        self, policy: NumpyPolicy, spaces: Spaces, memory: int, generator: np.random.Generator
-    ) -> None:
+    def __init__(self, policy: NumpyPolicy, spaces: Spaces, generator: np.random.Generator) -> None:
         self._policy, self._spaces, self._generator = policy, spaces, generator
-        self._memory = np.zeros((1, memory), np.float32)
+        self._memory = np.zeros((1, policy.memory_width), np.float32)
         self.observations: list[Any] = []
         self.outputs: list[np.ndarray] = []
         self.samples: list[np.ndarray] = []

@@ -27,17 +27,11 @@ class Recording:
         self._log_probs: dict[tuple[int, int], float] = {}  # of held actions, by time and lane
         self.steps = 0  # that count
 
-    def add(
-        self,
-        observation: np.ndarray,
-        output: np.ndarray,
-        action: np.ndarray,
-        drift: np.ndarray,
-        step: Step,
-    ) -> None:
-        self._acted.append((observation, output, action, drift))
+    def add(self, acted: tuple[np.ndarray, ...], step: Step) -> None:
+        """`acted` is the observation, the output, the action, the drift and the teacher's word."""
+        self._acted.append(acted)
         self._steps.append(step)
-        self.steps += len(action) if step.counted is None else int(step.counted.sum())
+        self.steps += len(step.reward) if step.counted is None else int(step.counted.sum())
 
     def add_held(self, lane: int, log_prob: float) -> None:
         """The lane's action in the step to be added was drawn earlier, maybe by another policy."""
@@ -70,14 +64,19 @@ class Recording:
             part[lane] = 0
 
     def finish(
-        self, version: int, policy: NumpyPolicy, latest: np.ndarray, time_limit: int | None
+        self,
+        name: str,
+        version: int,
+        policy: NumpyPolicy,
+        latest: np.ndarray,
+        time_limit: int | None,
     ) -> tuple[Batch[np.ndarray], First]:
         """The batch, and where those lanes stood that have steps in it.
 
         `latest` has each lane's observation after the last step.
         """
         steps, first = self._steps, self._first
-        observation, output, action, drift = map(np.stack, zip(*self._acted, strict=True))
+        observation, output, action, drift, teacher = map(np.stack, zip(*self._acted, strict=True))
         counted = np.stack([self._counted(step) for step in steps])
         kept, last_time = counted.any(0), len(steps) - 1 - counted[::-1].argmax(0)
         unfinished = {
@@ -97,6 +96,7 @@ class Recording:
             observation=observation,
             action=action,
             drift=drift,
+            teacher=teacher,
             log_prob=log_prob,
             reward=np.stack([step.reward for step in steps], dtype=np.float32),
             terminated=np.stack([step.terminated for step in steps]),
@@ -106,6 +106,7 @@ class Recording:
             first_memory=first.memory,
             first_age=first.age,
             time_limit=time_limit,
+            policy=name,
         )
         return batch, First(*(part[kept] for part in first))
 

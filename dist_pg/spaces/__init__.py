@@ -126,6 +126,21 @@ class Outline(NamedTuple):
     spaces: Spaces
     agents: int = 1
     longest_episode: int | None = None
+    is_zero_sum: bool = False
+    has_mirror: bool = False
+    all_have_images: bool = True  # where there are several policies
+
+
+def require_same_policies(
+    expected: dict[str, Spaces], found: dict[str, Spaces], *, ours: str, theirs: str
+) -> None:
+    if expected.keys() != found.keys():
+        raise InputError(
+            f"The policies of {theirs} are {', '.join(found)}, but those of {ours} are "
+            f"{', '.join(expected)}."
+        )
+    for name, spaces in expected.items():
+        spaces.require_same(found[name], ours=ours, theirs=theirs)
 
 
 def brief(space: Space) -> str:

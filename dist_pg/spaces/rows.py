@@ -63,6 +63,14 @@ class Rows:
         )
         return slice(features.start - pixels_before, features.stop - pixels_before)
 
+    def features(self, rows: np.ndarray) -> np.ndarray:
+        """As `Observations.encode_batch` would give them."""
+        if not self.has_pixels:
+            return rows
+        others, pixels = self.reals(rows), rows[:, self.real_bytes :]
+        parts = [(pixels if is_pixels else others)[:, place] for is_pixels, place in self.places]
+        return np.concatenate(parts, 1, dtype=np.float32)
+
     def reals(self, rows: np.ndarray) -> np.ndarray:
         """The features that are not pixels."""
         return rows[..., : self.real_bytes].view(np.float32) if self.has_pixels else rows

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,18 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from dist_pg.config import Config, restored
+from dist_pg.config import AgentsConfig, Config, restored
 from dist_pg.errors import InputError
 from dist_pg.experience.batch import MAIN_POLICY
 from dist_pg.experience.snapshot import Weights
-from dist_pg.learning.interface import LearnerState
+from dist_pg.learning.interface import LearnerState, under
+from dist_pg.learning.league import League
 from dist_pg.migration import stored_checkpoint
 from dist_pg.policies.networks import ActorCritic
-from dist_pg.policies.player import Player
+from dist_pg.policies.player import Borrowed, Cast, Player
 from dist_pg.progress.meter import Totals
-from dist_pg.spaces import Outline, Spaces
-from dist_pg.storage import plain_data
+from dist_pg.spaces import Outline, Spaces, require_same_policies
+from dist_pg.storage import other_actors, plain_data
 from dist_pg.storage.files import write_atomically
 from dist_pg.storage.run_folder import RunFolder
 
@@ -77,7 +78,7 @@ def without_arguments(attributes: dict[str, Any], env_kwargs: Iterable[str]) -> 
 @dataclass(frozen=True)
 class Checkpoint:
     config: Config
-    spaces: Spaces
+    spaces: Spaces  # with several policies, those of one of them
     state: LearnerState
     totals: Totals
     callback_data: CallbackData = field(default_factory=CallbackData)
@@ -85,6 +86,48 @@ class Checkpoint:
     resumes: list[dict[str, Any]] = field(default_factory=list)
     migration_notice: str | None = None  # on the settings that it had and that are gone
     earlier_settings: dict[str, Any] | None = None  # as an earlier release stored them
+    named_policies: dict[str, Spaces] = field(default_factory=dict)  # as in a `Task`
+    borrowed: Borrowed = field(default_factory=Borrowed)
+    league: League | None = None
+
+    @property
+    def policies(self) -> dict[str, Spaces]:
+        return self.named_policies or {MAIN_POLICY: self.spaces}
+
+    @property
+    def learning(self) -> list[str]:
+        return [name for name in self.policies if name not in self.config.agents.frozen]
+
+    def only(self, policy: str | None) -> "Checkpoint":
+        """As if it had trained just this policy. With one, its name can be left out."""
+        learning = self.learning
+        if policy not in learning and (policy or learning[1:]):
+            known = f"This run has trained {', '.join(learning)}" if self.named_policies else ""
+            raise InputError(
+                f"{known}. Name one with --policy, or policy=."
+                if known
+                else f"This run has one policy, which has no name, and so none called '{policy}'."
+            )
+        tensors = under(f"{(name := policy or learning[0])}/", self.state.tensors)
+        state = replace(self.state, tensors={f"{MAIN_POLICY}/{x}": tensors[x] for x in tensors})
+        return replace(
+            self,
+            config=self.config.model_copy(update={"agents": AgentsConfig()}),
+            spaces=self.policies[name],
+            state=state,
+            named_policies={},
+            borrowed=Borrowed(),
+            league=None,
+        )
+
+    def namesake_of(self, policy: str, run: str) -> str:
+        """Which of its policies stands for one of another run's. `run` names it, for an error."""
+        if policy not in self.learning and self.learning[1:]:
+            raise InputError(f"{run} has trained {', '.join(self.learning)}, and no '{policy}'.")
+        return policy if policy in self.learning else self.learning[0]
+
+    def require_same_spaces(self, policies: dict[str, Spaces], env: str) -> None:
+        require_same_policies(self.policies, policies, ours="the run", theirs=env)
 
     def config_for(self, task: Outline | None) -> Config:
         """Some of an earlier release's choices show as such only beside the environment."""
@@ -98,7 +141,7 @@ class Checkpoint:
         return self.config.changed(**self.callback_data.settings_before)
 
     def networks(self, policy: str = MAIN_POLICY) -> ActorCritic:
-        networks = ActorCritic(self.spaces, self.config.policy, seed=0)
+        networks = ActorCritic(self.policies[policy], self.config.policy, seed=0)
         networks.load_state_dict(self.state.part("networks", policy))
         return networks
 
@@ -106,12 +149,16 @@ class Checkpoint:
         tensors = self.state.part("networks.actor", policy)
         return {name: tensor.numpy() for name, tensor in tensors.items()}
 
-    def player(self) -> Player:
-        return Player(self.actor_weights(), self.spaces, self.config.policy)
+    def player(self, policy: str = MAIN_POLICY) -> Player:
+        return Player(self.actor_weights(policy), self.policies[policy], self.config.policy)
+
+    def cast(self) -> Cast:
+        frozen = self.borrowed.frozen_cast(self.policies, tuple(self.config.agents.frozen))
+        return {**{name: self.player(name) for name in self.learning}, **frozen}
 
 
 def write(checkpoint: Checkpoint, path: Path) -> None:
-    tensors, callback_data = checkpoint.state.tensors, vars(checkpoint.callback_data)
+    tensors, callback_data = dict(checkpoint.state.tensors), vars(checkpoint.callback_data)
     if is_large := len(text := json.dumps(callback_data)) > _MOST_BYTES_IN_HEADER:
         as_bytes = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
         tensors = tensors | {_CALLBACK_DATA: as_bytes}
@@ -124,6 +171,9 @@ def write(checkpoint: Checkpoint, path: Path) -> None:
             "totals": asdict(checkpoint.totals),
             "callback_data": None if is_large else callback_data,
             "resumes": checkpoint.resumes,
+            "named_policies": {x: each.to_json() for x, each in checkpoint.named_policies.items()},
+            "borrowed": other_actors.store_borrowed(checkpoint.borrowed, tensors),
+            "league": other_actors.store_league(checkpoint.league, tensors),
         }
     )
     header = {
@@ -199,6 +249,9 @@ def _read(path: Path) -> Checkpoint:
     if written_format < FORMAT:
         earlier_settings = state["config"]
         state, tensors, notice = stored_checkpoint.upgraded(state, tensors)
+    borrowed = other_actors.take_borrowed(state.get("borrowed", {}), tensors)
+    league = other_actors.take_league(state.get("league"), tensors)
+    named = {x: Spaces.from_json(each) for x, each in state.get("named_policies", {}).items()}
     return Checkpoint(
         config=restored(state["config"]),
         spaces=Spaces.from_json(state["spaces"]),
@@ -208,6 +261,9 @@ def _read(path: Path) -> Checkpoint:
         resumes=state.get("resumes", []),
         migration_notice=notice,
         earlier_settings=earlier_settings,
+        named_policies=named,
+        borrowed=borrowed,
+        league=league,
     )
 
 

@@ -55,7 +55,8 @@ def _apart(checkpoint: Checkpoint, root: Path) -> Checkpoint:
 
 def _checked(checkpoint: Checkpoint) -> Checkpoint:
     try:
-        checkpoint.networks()
+        for policy in checkpoint.learning:
+            checkpoint.networks(policy)
     except RuntimeError as error:
         raise InputError(
             f"policy.network {checkpoint.config.policy.network} has other layers than when it was "

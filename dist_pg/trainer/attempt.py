@@ -40,7 +40,7 @@ class Attempt:
         assignment, config = beginning.assignment, beginning.assignment.config
         self._beginning, self._folder, self._tracking_uri = beginning, folder, tracking_uri
         self._state = state = RunState(
-            assignment, config, beginning.learner, Meter(beginning.totals)
+            assignment, config, beginning.learner, Meter(beginning.totals), beginning.league
         )
         self._life_cycle = LifeCycle(
             folder,
@@ -76,7 +76,8 @@ class Attempt:
                     self._save_last_artifacts()
                 else:
                     state, task = self._state, self._beginning.evaluation_task
-                    evaluator = Evaluator(state.config, task, self._folder, state.meter)
+                    frozen = state.assignment.borrowed.frozen_cast(task.policies, task.frozen)
+                    evaluator = Evaluator(state.config, task, self._folder, state.meter, frozen)
                     self._start(workers, embedded)
                     self._train(evaluator)
         except BaseException as error:
@@ -152,16 +153,12 @@ class Attempt:
         self, after_update: Callable[[], None], evaluator: Evaluator
     ) -> None:
         """A learner on another node that is lost starts again from the last checkpoint."""
-        learner, source, lost_at = self._state.learner, self._state.source, Counter[int]()
-        assert source
+        learner, lost_at = self._state.learner, Counter[int]()
         while True:
             try:
                 if lost_at:
                     learner.start_from(self._checkpoints.newest.state, self._watch.tick)
-                meter, is_done = self._state.meter, self._is_done
-                return loop.train(
-                    learner, source, meter, is_done=is_done, after_update=after_update
-                )
+                return loop.train(self._state, is_done=self._is_done, after_update=after_update)
             except LearnerLost as error:
                 step = self._checkpoints.newest.state.env_steps
                 lost_at[step] += 1
@@ -178,6 +175,7 @@ class Attempt:
         if newest.callback_data.env_attributes != self._callbacks.saved.env_attributes:
             totals = dataclasses.replace(totals, are_returns_outdated=True)
         state.set_env({}, is_change=True)
+        state.league = newest.league
         state.meter.go_back_to(totals, state.env_revision)
         for role in self._metrics, self._tracker, evaluator:
             role.go_back_to(step)

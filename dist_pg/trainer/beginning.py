@@ -15,13 +15,16 @@ from dist_pg.errors import InputError
 from dist_pg.experience.batch import MAIN_POLICY, Batch
 from dist_pg.experience.episode import as_batch
 from dist_pg.learning.devices import choose_device, fastest_device
+from dist_pg.learning.league import League
 from dist_pg.learning.learner import Learner
 from dist_pg.learning.network_checks import check_own_network
 from dist_pg.planning import targets
 from dist_pg.policies.networks import ActorCritic
 from dist_pg.policies.own_network import without_fingerprints
+from dist_pg.policies.player import Borrowed
 from dist_pg.progress.meter import Totals
 from dist_pg.sampling.sampler import Assignment
+from dist_pg.spaces import Spaces
 from dist_pg.spaces.limits import require_resolved_by_float32
 from dist_pg.storage import datasets
 from dist_pg.storage.checkpoints import CallbackData, Checkpoint
@@ -39,6 +42,7 @@ class Beginning:
     learner: Learner
     totals: Totals
     callback_data: CallbackData
+    league: League | None
     resumes: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -48,26 +52,32 @@ def afresh(
     attempt: int = 0,
     source: Checkpoint | None = None,
     *,
+    borrowed: Borrowed | None = None,
     will_train: bool = True,
 ) -> Beginning:
     """With the weights and normalizers of `source`, but not its progress or optimizer state."""
     if not attempt:
         KINDS[task.kind].require_trainable(task)
-        require_resolved_by_float32(task.spaces.observations.leaves)
-    assignment, guides = Assignment.of(config, task, attempt), _guides(config, task)
+        for spaces in task.learning.values():
+            require_resolved_by_float32(spaces.observations.leaves)
+    assignment = Assignment.of(config, task, attempt, borrowed)
     evaluation_task = targets.evaluation_task(config, task)
     callbacks = load_callbacks(config) if will_train else []
     targets.require_learner_functions(config)
     with machine.torch_for_learning(config.learner.threads):
-        check_own_network(task.spaces, config.policy, is_new_run=not attempt)
-        networks = ActorCritic(task.spaces, config.policy, assignment.seeds.initial_weights())
-        if source:
-            _take_weights(networks, source, config, task)
-        device, seed = _device(config, task), assignment.seeds.minibatches()
-        learner = Learner({MAIN_POLICY: networks}, config, device, seed, guides)
+        networks = {}
+        for number, (name, spaces) in enumerate(task.learning.items()):
+            check_own_network(spaces, config.policy, is_new_run=not attempt)
+            seed = assignment.seeds.initial_weights() + number
+            networks[name] = ActorCritic(spaces, config.policy, seed)
+            if source:
+                _take_weights(networks[name], source, config, name, spaces)
+        guides, seed = _guides(config, task, networks), assignment.seeds.minibatches()
+        learner = Learner(networks, config, _device(config, task), seed, guides, mirror=task.mirror)
     callback_data = CallbackData(fingerprints=fingerprints(config))
+    league = League() if config.agents.league else None
     return Beginning(
-        assignment, evaluation_task, guides, callbacks, learner, Totals(), callback_data
+        assignment, evaluation_task, guides, callbacks, learner, Totals(), callback_data, league
     )
 
 
@@ -76,12 +86,15 @@ def _device(config: Config, task: Task) -> torch.device:
     device = choose_device("cpu" if config.workers and has_cluster() else config.device)
     if config.learners > 1:
         return torch.device("cpu")
-    return fastest_device(config, task.spaces) if device.type == "cuda" else device
+    return fastest_device(config, task.outline.spaces) if device.type == "cuda" else device
 
 
-def _take_weights(networks: ActorCritic, source: Checkpoint, config: Config, task: Task) -> None:
+def _take_weights(
+    networks: ActorCritic, source: Checkpoint, config: Config, policy: str, spaces: Spaces
+) -> None:
     theirs = f"init_from {config.init_from}"
-    task.spaces.require_same(source.spaces, ours=config.env, theirs=theirs)
+    source = source.only(source.namesake_of(policy, theirs))
+    spaces.require_same(source.spaces, ours=config.env, theirs=theirs)
     for name in type(config.policy).named_with(INHERITED):
         attribute = "critic_widths" if name == "critic_hidden" else name
         needed = getattr(source.config.policy, attribute)
@@ -93,10 +106,13 @@ def _take_weights(networks: ActorCritic, source: Checkpoint, config: Config, tas
     networks.load_state_dict(without_fingerprints(weights), strict=takes_std)
 
 
-def _guides(config: Config, task: Task) -> list[Batch[np.ndarray]]:
+def _guides(
+    config: Config, task: Task, networks: dict[str, ActorCritic]
+) -> list[Batch[np.ndarray]]:
     if not config.guide.dataset:
         return []
     dataset = datasets.read(config.guide.dataset, task.folders)
     episodes = dataset.episodes_for(task.spaces, config.env)
     dataset.require_log_probs()
-    return [as_batch([each], task.spaces, config.policy.memory) for each in episodes]
+    memory_width = networks[MAIN_POLICY].actor.memory_width
+    return [as_batch([each], task.spaces, memory_width) for each in episodes]

@@ -7,7 +7,7 @@ from typing import Any
 from dist_pg.config import Config
 from dist_pg.config.layers import merge
 from dist_pg.errors import InputError
-from dist_pg.policies.player import Player
+from dist_pg.policies.player import Cast
 from dist_pg.storage import checkpoints
 from dist_pg.storage.checkpoints import Checkpoint
 from dist_pg.storage.files import unused
@@ -35,15 +35,19 @@ class BestPolicy:
         if not kept.callback_data.env_attributes:  # Not every release evaluated with those.
             self._score, self._scored_under = kept.totals.best_return, _conditions(kept)
 
-    def rival_of(self, challenger: Checkpoint) -> Player | None:
+    def rival_of(self, challenger: Checkpoint) -> Cast | None:
         """The best policy, if it has yet to play under the challenger's conditions."""
         has_played = self._score is not None and self._scored_under == _conditions(challenger)
-        if self._kept is None or has_played:
+        if self._kept is None or has_played or challenger.league:
             return None
-        return Player(self._kept.actor_weights(), challenger.spaces, challenger.config.policy)
+        return dataclasses.replace(challenger, state=self._kept.state).cast()
 
-    def offer(self, challenger: Checkpoint, score: float, rivals_score: float | None) -> float:
-        """Returns the best score. `rivals_score` is None if there was no rival, or it failed."""
+    def offer(self, challenger: Checkpoint, earned: float, rivals_score: float | None) -> float:
+        """Returns the best score: a return, or with a league a rating. `rivals_score` is None if
+        there was no rival, or it failed."""
+        score = challenger.league.rating if challenger.league else earned
+        if challenger.league and self._kept and not self._kept.league:
+            self._score = None
         if self.rival_of(challenger):
             self._score = rivals_score
         self._scored_under = _conditions(challenger)
@@ -53,7 +57,7 @@ class BestPolicy:
             self._score is None or _environment(kept.config) != _environment(challenger.config)
         ):
             self._set_aside(kept)
-        totals = dataclasses.replace(challenger.totals, best_return=score, evaluation_return=score)
+        totals = dataclasses.replace(challenger.totals, best_return=score, evaluation_return=earned)
         self._kept, self._score = dataclasses.replace(challenger, totals=totals), score
         checkpoints.write(self._kept, self._folder.best_file)
         return score
@@ -75,4 +79,4 @@ def _environment(config: Config) -> object:
 def _conditions(checkpoint: Checkpoint) -> object:
     config = checkpoint.config
     lengths = config.evaluation.episodes, config.sampling.episode_limit
-    return _environment(config), evaluated_attributes(checkpoint), lengths
+    return _environment(config), evaluated_attributes(checkpoint), lengths, bool(checkpoint.league)

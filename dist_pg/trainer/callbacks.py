@@ -24,6 +24,7 @@ _RESERVED = (
     *("step", "time", CLONE_METRIC, "episode/return", "episode/length", "episode/success"),
     *("episode/spoiled", "episode/team_return", "evaluation/return", "evaluation/return_std"),
     *("evaluation/length", "evaluation/team_return", "evaluation/cut_episodes"),
+    *("evaluation/win_rate", "evaluation/loss_rate", "evaluation/score_against_random"),
 )
 
 log = logging.getLogger(__name__)
@@ -95,13 +96,17 @@ class Run:
             if value != before[name] or name in given:
                 self._settings_before.setdefault(name, before[name])
 
-    def policy(self) -> Policy:
-        """A copy of today's policy, as `dist_pg.load` would give it."""
-        spaces, state = self._live.assignment.task.spaces, self._live.learner.state()
+    def policy(self, name: str | None = None) -> Policy:
+        """A copy of today's policy, as `dist_pg.load` would give it. Of several, name one."""
+        learning = self._live.assignment.task.learning
+        if name not in learning and (name or len(learning) > 1):
+            raise InputError(f"run.policy takes the name of one of: {', '.join(learning)}.")
+        name = name or next(iter(learning))
+        spaces, state = learning[name], self._live.learner.state()
         if state is None:
             raise LearnerLost("It gave no policy to a callback.")
         networks = ActorCritic(spaces, self._live.config.policy, seed=0)
-        networks.load_state_dict(state.part("networks"))
+        networks.load_state_dict(state.part("networks", name))
         return Policy(networks, spaces)
 
     def stop(self) -> None:

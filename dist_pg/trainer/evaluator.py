@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import logging
-import math
 import threading
 import time
 from collections.abc import Callable
@@ -13,9 +12,10 @@ from typing import Any, NamedTuple
 from dist_pg.config import Config
 from dist_pg.envs.protocol import EVALUATION_INDEX
 from dist_pg.envs.task import Task
-from dist_pg.evaluation import in_environment, random_play, video
-from dist_pg.evaluation.in_environment import Evaluation
-from dist_pg.policies.player import Player
+from dist_pg.evaluation import matches, of_a_run, random_play, video
+from dist_pg.evaluation.episodes_played import Stage
+from dist_pg.evaluation.in_environment import Evaluation, TeamEvaluation
+from dist_pg.policies.player import Cast
 from dist_pg.process import child_process, interrupts
 from dist_pg.progress import verdict
 from dist_pg.progress.meter import Meter
@@ -49,11 +49,14 @@ class _Job:
 class Evaluator:
     """The playing happens in other processes. A thread waits for them, one job at a time."""
 
-    def __init__(self, config: Config, task: Task, folder: RunFolder, meter: Meter) -> None:
+    def __init__(
+        self, config: Config, task: Task, folder: RunFolder, meter: Meter, frozen: Cast
+    ) -> None:
         """Make it before the environments start, since it learns from that how slow they are."""
         self._config, self._task, self._folder, self._meter = config, task, folder, meter
         self._evaluating, self._filming = config.evaluation.episodes > 0, config.evaluation.video
         self._thread, self._cancel = ThreadPoolExecutor(1), threading.Event()
+        self._frozen, self._is_self_play = frozen, matches.is_self_play(config, task)
         self._best = BestPolicy(folder)
         self._job: _Job | None = None
         self._started_at = time.monotonic()
@@ -62,9 +65,7 @@ class Evaluator:
         self._failures = 0  # in a row
         self._failure: Exception | None = None
         self._latest: tuple[Checkpoint, Evaluation] | None = None
-        self._random: tuple[dict[str, Any], Future[list[float]]] | None = (
-            None  # with its attributes
-        )
+        self._random: tuple[dict[str, Any], Future[Evaluation]] | None = None  # with its attributes
         meter.totals.random_return = meter.totals.diagnosis = None
 
     def collect_if_done(self, callback_data: CallbackData) -> None:
@@ -73,7 +74,7 @@ class Evaluator:
         if self._start_up_seconds is None:
             self._start_up_seconds = time.monotonic() - self._started_at
             if self._evaluating:
-                self._random_returns(attributes)  # now, so that the end need not wait for them
+                self._random_play(attributes)  # now, so that the end need not wait for them
         if self._shown_attributes not in (None, attributes):
             self._hide_from_callbacks()
         self._shown_attributes = attributes
@@ -106,8 +107,8 @@ class Evaluator:
             return
         if now := checkpoint():
             is_here = isinstance(self._failure, child_process.CannotBeSent)
-            players = now.player(), self._best.rival_of(now)
-            self._record(now, self._judge(*players, self._task_of(now), in_this_process=is_here))
+            casts = now.cast(), self._best.rival_of(now)
+            self._record(now, self._judge(*casts, self._task_of(now), in_this_process=is_here))
 
     def compare_with_random(self, config: Config, while_waiting: Callable[[], None]) -> None:
         """After `finish`. It notes the outcome in the totals, unless either side has failed."""
@@ -115,20 +116,27 @@ class Evaluator:
             return
         (checkpoint, found), totals = self._latest, self._meter.totals
         attributes = evaluated_attributes(checkpoint)
-        played = self._random_returns(attributes)
+        played = self._random_play(attributes)
         while not wait([played], _POLL_SECONDS).done:
             while_waiting()
-        if (error := played.exception()) or not all(map(math.isfinite, played.result())):
-            log.info("No comparison with random actions: %s", error or "a reward is not finite.")
+        if error := played.exception():
+            log.info("No comparison with random actions: %s", error)
             return
-        is_alike = not (config.evaluation.env_kwargs or totals.are_returns_outdated)
-        random = verdict.Returns.of(played.result())
-        totals.random_return = random.mean
+        totals.random_return, learning = (
+            (random := played.result()).return_mean,
+            self._task.learning,
+        )
+        is_alone = len(learning) == 1 and not self._is_self_play
+        is_alike = is_alone and not (config.evaluation.env_kwargs or totals.are_returns_outdated)
+        # Among rivals, one's gain may be the other's loss.
+        policies = [None] if is_alone or self._is_self_play else list(learning)
+        if any(_returns(found, name).beats(_returns(random, name)) for name in policies):
+            return
         totals.diagnosis = verdict.diagnosis(
             config,
             self._folder.read_metrics(),
-            random=random,
-            evaluation=verdict.Returns(found.return_mean, found.return_std, found.episodes),
+            random=_returns(random, policies[0]),
+            evaluation=_returns(found, policies[0]),
             training=verdict.Returns.of(totals.returns) if is_alike and totals.returns else None,
         )
 
@@ -139,24 +147,21 @@ class Evaluator:
     def _start(self, checkpoint: Callable[[], Checkpoint | None]) -> None:
         self._started_at = time.monotonic()
         if (self._evaluating or self._filming) and (now := checkpoint()):
-            players, step = (now.player(), self._best.rival_of(now)), now.state.env_steps
-            self._job = _Job(
-                now, self._thread.submit(self._play, *players, self._task_of(now), step)
-            )
+            casts, step = (now.cast(), self._best.rival_of(now)), now.state.env_steps
+            self._job = _Job(now, self._thread.submit(self._play, *casts, self._task_of(now), step))
 
-    def _random_returns(self, attributes: dict[str, Any]) -> Future[list[float]]:
+    def _random_play(self, attributes: dict[str, Any]) -> Future[Evaluation]:
         """They are played once for each task."""
         if not self._random or self._random[0] != attributes:
-            play = functools.partial(
-                random_play.returns,
-                self._task_with(attributes),
-                seed=self._config.seed,
-                episode_limit=self._config.sampling.episode_limit,
-                index=EVALUATION_INDEX,
-            )
+            stage = self._stage(self._task_with(attributes))
+            play = functools.partial(random_play.evaluate, self._frozen, stage)
             played = self._thread.submit(lambda: child_process.call(play, **self._limits()))
             self._random = attributes, played
         return self._random[1]
+
+    def _stage(self, task: Task) -> Stage:
+        config = self._config
+        return Stage(task, config.seed, config.sampling.episode_limit, EVALUATION_INDEX)
 
     def _task_of(self, checkpoint: Checkpoint) -> Task:
         return self._task_with(evaluated_attributes(checkpoint))
@@ -186,7 +191,7 @@ class Evaluator:
         totals, rivals_score = self._meter.totals, of_rival.return_mean if of_rival else None
         totals.best_return = self._best.offer(checkpoint, found.return_mean, rivals_score)
         if not is_lost:
-            self._folder.append_metrics(checkpoint.state.env_steps, row := _row(found))
+            self._folder.append_metrics(checkpoint.state.env_steps, row := of_a_run.metrics(found))
             self._hide_from_callbacks()
             is_of_present_task = evaluated_attributes(checkpoint) == self._shown_attributes
             if is_of_present_task or self._meter.has_moving_task:
@@ -195,20 +200,21 @@ class Evaluator:
 
     def _hide_from_callbacks(self) -> None:
         latest = self._meter.latest
-        self._meter.latest = {n: x for n, x in latest.items() if not n.startswith("evaluation/")}
+        names = "evaluation/", *(f"{name}/evaluation/" for name in self._task.named_policies)
+        self._meter.latest = {n: x for n, x in latest.items() if not n.startswith(names)}
 
-    def _play(self, player: Player, rival: Player | None, task: Task, step: int) -> _Outcome:
-        outcome = self._judge(player, rival, task) if self._evaluating else _Outcome(None)
+    def _play(self, cast: Cast, rival: Cast | None, task: Task, step: int) -> _Outcome:
+        outcome = self._judge(cast, rival, task) if self._evaluating else _Outcome(None)
         if self._filming:
-            self._film(player, task, step)
+            self._film(cast, task, step)
         return outcome
 
     def _judge(
-        self, player: Player, rival: Player | None, task: Task, *, in_this_process: bool = False
+        self, cast: Cast, rival: Cast | None, task: Task, *, in_this_process: bool = False
     ) -> _Outcome:
         """However it fails, training goes on."""
         try:
-            found = self._evaluate(player, task, in_this_process)
+            found = self._evaluate(cast, task, in_this_process)
         except Exception as error:
             if str(error) != str(self._failure):
                 self._hint("An evaluation failed, and will be tried again", error)
@@ -221,24 +227,18 @@ class Evaluator:
             self._hint("The best policy so far fails at the present task", error)
             return _Outcome(found)
 
-    def _evaluate(self, player: Player, task: Task, in_this_process: bool) -> Evaluation:
-        config = self._config
+    def _evaluate(self, cast: Cast, task: Task, in_this_process: bool) -> Evaluation:
+        episodes, stage = self._config.evaluation.episodes, self._stage(task)
         play = functools.partial(
-            in_environment.evaluate,
-            player,
-            task,
-            episodes=config.evaluation.episodes,
-            seed=config.seed,
-            episode_limit=config.sampling.episode_limit,
-            index=EVALUATION_INDEX,
+            of_a_run.evaluate, cast, stage, episodes, is_self_play=self._is_self_play
         )
         return play() if in_this_process else child_process.call(play, **self._limits())
 
-    def _film(self, player: Player, task: Task, step: int) -> None:
+    def _film(self, cast: Cast, task: Task, step: int) -> None:
         """What keeps one video from being made, such as a missing library, keeps all."""
         try:
             video.film(
-                player,
+                cast,
                 task,
                 unused(self._folder.video_file(step)),
                 steps=self._config.evaluation.video_steps,
@@ -262,14 +262,8 @@ class Evaluator:
             log.warning("%s: %s", outcome, error)
 
 
-def _row(found: Evaluation) -> dict[str, float]:
-    metrics = {
-        "return": found.return_mean,
-        "return_std": found.return_std,
-        "length": found.length_mean,
-    }
-    if found.cut_episodes:
-        metrics["cut_episodes"] = found.cut_episodes
-    if isinstance(found, in_environment.TeamEvaluation):
-        metrics["team_return"] = found.team_return_mean
-    return {f"evaluation/{name}": value for name, value in metrics.items()}
+def _returns(found: Evaluation, policy: str | None = None) -> verdict.Returns:
+    if policy and isinstance(found, TeamEvaluation):
+        mean, std = found.policy_return_means[policy], found.policy_return_stds[policy]
+        return verdict.Returns(mean, std, found.episodes)
+    return verdict.Returns(found.return_mean, found.return_std, found.episodes)

@@ -16,11 +16,15 @@ log = logging.getLogger(__name__)
 def save(
     checkpoint: Checkpoint, folder: RunFolder, module_folders: Sequence[str], *, signed: bool
 ) -> None:
-    with _optional("plot of its weights"):
-        sums = {name: each.numpy() for name, each in checkpoint.state.part("profile").items()}
-        plots.draw_weights(sums, folder.artifacts / "plots/weights.png")
-    with _optional("MLflow model"):
-        mlflow_model.save(checkpoint, module_folders, folder.artifacts / "model", signed=signed)
+    for name in checkpoint.learning:
+        own, suffix = checkpoint.only(name), f"-{name}" if checkpoint.named_policies else ""
+        with _optional("plot of its weights"):
+            sums = {key: each.numpy() for key, each in own.state.part("profile").items()}
+            plots.draw_weights(sums, folder.artifacts / f"plots/weights{suffix}.png")
+        with _optional("MLflow model"):
+            mlflow_model.save(
+                own, module_folders, folder.artifacts / f"model{suffix}", signed=signed
+            )
 
 
 @contextmanager

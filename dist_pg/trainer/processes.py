@@ -48,7 +48,7 @@ def start_on_ray(
     needs_placing = not connection.embedded or config.learners > 1
     if needs_placing and (gpus := placement.learner_gpus(config)) is not None:
         seed = state.assignment.seeds.minibatches()
-        blueprint = Blueprint(task.spaces, seed, beginning.guides, task.folders)
+        blueprint = Blueprint(task.learning, seed, beginning.guides, task.folders, task.mirror)
         group = stack.enter_context(closing(LearnerGroup(config, blueprint, gpus=gpus)))
         learned = state.learner.state()
         assert learned

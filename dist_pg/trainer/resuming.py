@@ -28,7 +28,7 @@ def resumed(
     saved = checkpoint.callback_data
     has_stopped = saved.has_stopped and not past_a_stop
     will_train = checkpoint.state.env_steps < config.steps and not has_stopped
-    beginning = afresh(config, task, attempt, will_train=will_train)
+    beginning = afresh(config, task, attempt, borrowed=checkpoint.borrowed, will_train=will_train)
     try:
         beginning.learner.start_from(checkpoint.state)
     except RuntimeError as error:
@@ -56,6 +56,7 @@ def resumed(
         beginning,
         callback_data=callback_data,
         totals=_totals(checkpoint.totals, is_other_task, is_other_evaluation),
+        league=beginning.league and (checkpoint.league or beginning.league),
         resumes=_resumes(checkpoint, changed),
     )
 

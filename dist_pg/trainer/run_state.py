@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from dist_pg.config import Config
 from dist_pg.learning.interface import BaseLearner
+from dist_pg.learning.league import League
 from dist_pg.progress.meter import Meter
 from dist_pg.sampling.sampler import Assignment
 from dist_pg.sampling.sources import Source
@@ -20,6 +21,7 @@ class RunState:
     config: Config  # as `scale` and callbacks have changed it; checkpoints store this one
     learner: BaseLearner  # Its own config also has the workers and the reuse of the moment.
     meter: Meter
+    league: League | None = None
     # `processes.py` sets these, and replaces the learner if that is to run elsewhere.
     source: Source | None = None
     pool: "WorkerPool | None" = None  # the source, if that has workers

@@ -59,9 +59,17 @@ class CheckpointSaver:
         state = self._state
         if not (learned := state.learner.state()):
             return None
-        spaces, totals = state.assignment.task.spaces, dataclasses.replace(state.meter.totals)
+        task, totals = state.assignment.task, dataclasses.replace(state.meter.totals)
         return Checkpoint(
-            state.config, spaces, learned, totals, self._callbacks.saved, self._resumes
+            state.config,
+            task.spaces,
+            learned,
+            totals,
+            self._callbacks.saved,
+            self._resumes,
+            named_policies=task.named_policies,
+            borrowed=state.assignment.borrowed,
+            league=state.league,
         )
 
     def save_if_due(self) -> None:

@@ -18,7 +18,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("connection")]
 
 def test_two_learners_give_the_same_update_as_one():
     cases = [{}, {"policy": {"memory": 3}}]
-    blueprint = Blueprint(assignment("Ragged", env_kwargs={"continuous": True}).task.spaces, 0, [])
+    blueprint = Blueprint(
+        assignment("Ragged", env_kwargs={"continuous": True}).task.learning, 0, []
+    )
     for case in cases:
         settings = {"env_kwargs": {"continuous": True}, "workers": 1, "learners": 2, **case}
         # Not SOAP, where rounding decides the axes among equal variances.
@@ -76,7 +78,7 @@ def test_a_learner_that_keeps_dying_fails_the_run(monkeypatch, tmp_path):
 
 def test_a_stop_or_a_timeout_while_learners_are_silent_leaves_nothing_to_wait_for():
     alone, _ = parts("Noise", workers=1, learner={"timeout": 0.5})
-    blueprint = Blueprint(assignment("Noise").task.spaces, 0, [])
+    blueprint = Blueprint(assignment("Noise").task.learning, 0, [])
 
     def stop():
         raise KeyboardInterrupt

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Discrete
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dist_pg
+from dist_pg.experience.batch import MAIN_POLICY
 from dist_pg.learning.scoring import score
 from dist_pg.process.user_code import name_of
 from dist_pg.progress.life_table import LifeTable
@@ -146,7 +146,7 @@ def test_the_lanes_follow_the_agents_that_are_present_and_not_the_possible_ones(
     learner, sampler = parts(name_of(Crowd))
     delivery = sampler.sample(learner.snapshot(), 400)
     assert set(delivery.episodes) == {(2, 2)}
-    assert len(sampler._observation) <= 4 * 8
+    assert len(sampler._lanes[MAIN_POLICY].observation) <= 4 * 8
 
 
 class Choosy(Relay):
@@ -167,27 +167,12 @@ def test_masks_in_the_infos_are_obeyed():
     assert dist_pg.evaluate(learn(Choosy, steps=256)).return_mean == 7
 
 
-class Unequal(Relay):
-    def action_space(self, agent):
-        return Discrete(self.number(agent) + 1)
+def test_a_key_for_the_critic_that_is_not_there_is_refused():
+    with pytest.raises(dist_pg.InputError, match="names keys of a Dict"):
+        learn(SPREAD, steps=64, policy={"critic_only": ["stat"]})
 
 
-@pytest.mark.parametrize(
-    ("target", "settings", "message"),
-    [
-        ("mpe2.simple_tag_v4:parallel_env", {}, "supersuit:pad_observations_v0"),
-        (Unequal, {}, "supersuit:pad_action_space_v0"),
-        ("mpe2.simple_spread_v4:env", {}, "pettingzoo.utils:aec_to_parallel"),
-        ("pettingzoo.classic.tictactoe.tictactoe:env", {}, "no wrapper can"),
-        (SPREAD, {"policy.critic_only": ["stat"]}, "names keys of a Dict"),
-    ],
-)
-def test_what_one_policy_cannot_play_is_refused_with_the_wrapper(target, settings, message):
-    with pytest.raises(dist_pg.InputError, match=message):
-        learn(target, steps=64, **settings)
-
-
-def test_the_wrapper_that_the_refusal_names_works():
+def test_a_wrapper_may_turn_turns_into_rounds():
     wrappers = ["pettingzoo.utils:aec_to_parallel"]
     assert learn("mpe2.simple_spread_v4:env", wrappers=wrappers, steps=64).updates == 1
 

@@ -42,7 +42,7 @@ def test_training_goes_on_during_an_evaluation_and_the_best_policy_is_kept(monke
         return update(learner, batches)
 
     def slow(work, **limits):
-        if work.func is random_play.returns:
+        if work.func is random_play.evaluate:
             return [0.0]
         assert last_update.wait(60)
         return in_environment.Evaluation(1, scores.pop(), 0, 1)

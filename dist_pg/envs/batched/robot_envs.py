@@ -9,8 +9,9 @@ import mujoco
 import numpy as np
 from gymnasium.spaces import Box, Space
 
-from dist_pg.envs.batched import model_file, randomization
+from dist_pg.envs.batched import conditions, model_file, randomization
 from dist_pg.envs.batched.built_in_task import Outcome
+from dist_pg.envs.batched.conditions import Conditions
 from dist_pg.envs.batched.mujoco_task import MujocoTask
 from dist_pg.envs.batched.physics import Physics
 from dist_pg.envs.batched.rewinding import rewound
@@ -32,7 +33,9 @@ class RobotEnvs(BatchedEnvs):
         self._adopt(task)
         self._fixed = {name: getattr(task, name) for name in FIXED}
         self.action_space = _action_space(task)
+        self._conditions = Conditions(task, self.action_space.shape or ())
         self._critic_only, self._is_randomized = recipe.critic_only, False
+        task._kept = self._conditions.kept
         self._drawn_from: dict[int, Any] = {}  # each generator's state before its latest start
         self._has_idled = np.zeros(len(self._all), bool)
         self.seed(share)
@@ -44,29 +47,32 @@ class RobotEnvs(BatchedEnvs):
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
         for name in attributes.keys() & randomization.RANGES:
             randomization.require_range(name, attributes[name])
+        for name in attributes.keys() & conditions.CHECKED:
+            conditions.require_sound(name, attributes[name])
         if "keyframe" in attributes:
             _keyframe_id(self.task.model, attributes["keyframe"])
         for name, value in copy.deepcopy(attributes).items():
-            setattr(self.task, name, value)
+            setattr(self.task, name, _over_the_classes(type(self.task), name, value))
 
-    def observe(self) -> np.ndarray:
+    def observe(self, *, keep: bool = True) -> np.ndarray:
         """In the order of `Spaces`: by key, with those of the critic last."""
-        observed = self.task.observed()
-        if isinstance(observed, dict):
-            keys = sorted(observed, key=lambda key: (key in self._critic_only, key))
-            observed = [part for key in keys for part in _listed(observed[key])]
-        return self._joined(observed)
+        if not isinstance(sensed := self.observe_nested(keep=keep), dict):
+            return sensed
+        keys = sorted(sensed, key=lambda key: (key in self._critic_only, key))
+        return np.concatenate([sensed[key] for key in keys], 1)
 
-    def observe_nested(self) -> Any:
+    def observe_nested(self, *, keep: bool = True) -> Any:
+        """With `keep` it is a new step's, and joins those that delayed sensors will show."""
         observed = self.task.observed()
-        if isinstance(observed, dict):
-            return {key: self._joined(parts) for key, parts in observed.items()}
-        return self._joined(observed)
+        by_key = observed if isinstance(observed, dict) else {None: observed}
+        joined = {key: self._joined(parts) for key, parts in by_key.items()}
+        sensed = self._conditions.as_sensed(joined, self._steps, keep=keep)
+        return sensed if isinstance(observed, dict) else sensed[None]
 
     def _observe_endings(self) -> np.ndarray:
         """`observed` may keep a history, and runs again for all once the ended have restarted."""
         with rewound(self.task, len(self._all), leave=[self._physics, self.task.model]):
-            return self.observe()
+            return self.observe(keep=False)
 
     def _to_restart(self, ended: np.ndarray, active: np.ndarray | None) -> np.ndarray:
         """The task's methods cannot leave out a simulation that waits for the others to finish.
@@ -102,13 +108,27 @@ class RobotEnvs(BatchedEnvs):
             raise InputError(
                 "outcome() should return (reward, terminated), and may add truncated and a dict."
             )
-        for name, values in zip(("reward", "terminated", "truncated"), arrays, strict=False):
+        terms = self._conditions.weighted(arrays[0]) if isinstance(arrays[0], Mapping) else None
+        named = dict(zip(("reward", "terminated", "truncated"), arrays, strict=False))
+        if terms is not None:
+            del named["reward"]
+            named |= {f"reward term '{name}'": values for name, values in terms.items()}
+        for name, values in named.items():
             if values is not None and np.shape(values) != (count,):
                 raise InputError(
                     f"outcome() gave a {name} of shape {np.shape(values)}, and not {(count,)}."
                 )
         reward, terminated, truncated = (*arrays, None)[:3]
+        if terms is not None:
+            reward, metrics = (
+                sum(terms.values(), np.zeros(count)),
+                {**(metrics or {}), "reward": terms},
+            )
+        self._conditions.after_outcome(action, self._generators)
         return Outcome(np.array(reward, np.float64), _flags(terminated), metrics, _flags(truncated))
+
+    def _control(self, action: Any, active: np.ndarray | None) -> None:
+        self.task.control(self._conditions.before_physics(action, self._steps, active))
 
     def _unstable(self) -> np.ndarray | None:
         return self._physics.unstable.copy() if np.count_nonzero(self._physics.unstable) else None
@@ -123,6 +143,7 @@ class RobotEnvs(BatchedEnvs):
             randomization.draw(task, physics.parameters, ids, self._generators)
         physics.reset(ids, _keyframe_id(task.model, task.keyframe))
         for index in ids.tolist():
+            self._conditions.start(index, self._generators[index])
             with physics.parameters.edited_by(index):
                 task.start(index, self._generators[index])
         physics.forward(ids)
@@ -141,6 +162,7 @@ def _built(recipe: Recipe, share: Share) -> MujocoTask:
         raise InputError(f"{as_written.__name__} has no attribute '{name}'.{hint}")
     # A property's setter may edit the model, so it needs the task.
     for_setters = {name: given.pop(name) for name in list(given) if _has_setter(as_written, name)}
+    given = {name: _over_the_classes(as_written, name, given[name]) for name in given}
     task_class: Any = type(as_written.__name__, (as_written,), given)
     path = model_file.find(as_written, given.get("xml_file"), recipe.folders)
     model = mujoco.MjModel.from_xml_path(str(path))
@@ -158,6 +180,13 @@ def _built(recipe: Recipe, share: Share) -> MujocoTask:
     _require_timing(task)
     physics.reload()
     return task
+
+
+def _over_the_classes(task_class: Any, name: str, value: Any) -> Any:
+    """Some of the reward's weights can be given, and the others stay."""
+    if name == "reward_weights" and isinstance(value, Mapping):
+        return {**task_class.reward_weights, **value}
+    return value
 
 
 def _has_setter(task_class: type, name: str) -> bool:

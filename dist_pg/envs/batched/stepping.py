@@ -61,7 +61,7 @@ class BatchedEnvs(ABC):
     def advance(self, action: Any, active: np.ndarray | None) -> Advanced:
         """A step, with no observation and no reset after it."""
         moving = None if active is None else np.flatnonzero(active)
-        self.task.control(action)
+        self._control(action, active)
         self._step_physics(moving)
         self._steps += 1 if active is None else active
         reward, terminated, metrics, is_cut = self._outcome(action)
@@ -104,6 +104,9 @@ class BatchedEnvs(ABC):
     @abstractmethod
     def _unstable(self) -> np.ndarray | None:
         """A mask of the simulations whose physics has diverged, or None if there is none."""
+
+    def _control(self, action: Any, active: np.ndarray | None) -> None:
+        self.task.control(action)
 
     def _observe_endings(self) -> np.ndarray:
         return self.observe()

@@ -1,4 +1,4 @@
-"""A PettingZoo `ParallelEnv`, whose agents share one policy."""
+"""PettingZoo's environments: a `ParallelEnv`, or an `AECEnv`, whose agents take turns."""
 
 import dataclasses
 import sys
@@ -6,15 +6,15 @@ from typing import Any
 
 import gymnasium
 
-from dist_pg.envs import answers
+from dist_pg.envs import answers, lineup, zero_sum
 from dist_pg.envs.agent_lanes import AgentEnvs
 from dist_pg.envs.all_agents import AllAgents
 from dist_pg.envs.kind import Backend, Kind, Traits
 from dist_pg.envs.task import Recipe, Task
+from dist_pg.envs.turns import Turns
 from dist_pg.envs.wrapping import attribute_names
-from dist_pg.errors import InputError
 from dist_pg.process import caller_state
-from dist_pg.spaces import Spaces, brief
+from dist_pg.spaces import Spaces
 
 
 class PettingZooKind(Kind):
@@ -25,14 +25,22 @@ class PettingZooKind(Kind):
         return library is not None and isinstance(made, library.ParallelEnv | library.AECEnv)
 
     def one(self, recipe: Recipe, index: int, **more: Any) -> gymnasium.Env:
-        return AllAgents(recipe, index, **more)
+        made = recipe.build(index, **more)
+        is_aec = isinstance(made, sys.modules["pettingzoo"].AECEnv)
+        return AllAgents(recipe, Turns(made) if is_aec else made)
 
     def after_trial(self, recipe: Recipe, env: Any, spaces: Spaces) -> Recipe:
-        _require_common(env.env.observation_space, env.env.possible_agents, "observation")
-        _require_common(env.env.action_space, env.env.possible_agents, "action")
-        with caller_state.preserved(), recipe.make() as team:
-            present = answers.reset(team, seed=0)[0]
-        return dataclasses.replace(recipe, agents=len(present))
+        recipe, agents = lineup.with_policies(recipe, env, spaces), env.env.possible_agents
+        players = tuple(agents) if len(agents) == 2 else ()
+        recipe = dataclasses.replace(recipe, players=players, takes_turns=self._takes_turns(env))
+        with caller_state.preserved():
+            caller_state.seed_global_generators(0)
+            team: Any
+            with recipe.make() as team:
+                present = answers.reset(team, seed=0)[0]
+                lanes = sum(recipe.policy_of(agent) not in recipe.frozen for agent in present)
+                is_zero_sum = bool(players) and zero_sum.is_seen(recipe, team, spaces)
+        return dataclasses.replace(recipe, agents=max(lanes, 1), is_zero_sum=is_zero_sum)
 
     def traits(self, env: Any) -> Traits:
         # PettingZoo's own environments keep their time limit under this name.
@@ -43,14 +51,5 @@ class PettingZooKind(Kind):
     def backend(self, task: Task, setting: str) -> Backend:
         return Backend(self.name, AgentEnvs)
 
-
-def _require_common(space_of: Any, agents: list[Any], role: str) -> None:
-    first = space_of(agents[0])
-    for agent in agents[1:]:
-        if (other := space_of(agent)) != first:
-            wrapper = "pad_observations_v0" if role == "observation" else "pad_action_space_v0"
-            raise InputError(
-                f"The agents share one policy, but the {role} space of {agents[0]} is "
-                f"{brief(first)} and that of {agent} is {brief(other)}. "
-                f"SuperSuit can pad them: wrappers: [supersuit:{wrapper}]."
-            )
+    def _takes_turns(self, env: AllAgents) -> bool:
+        return isinstance(env.env, Turns)

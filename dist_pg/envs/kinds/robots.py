@@ -1,5 +1,6 @@
 """The user's own `MujocoTask`: many at once for training, and one alone to evaluate and to film."""
 
+import dataclasses
 from typing import Any
 
 import gymnasium
@@ -7,6 +8,7 @@ import mujoco
 import numpy as np
 from gymnasium.spaces import Box, Dict, Space
 
+from dist_pg.envs.batched import mirror_finding
 from dist_pg.envs.batched.mujoco_task import MujocoTask
 from dist_pg.envs.batched.parameters import SharedAssetError
 from dist_pg.envs.batched.robot_envs import FIXED, RobotEnvs
@@ -16,6 +18,7 @@ from dist_pg.envs.protocol import Share
 from dist_pg.envs.task import Recipe, Task
 from dist_pg.envs.wrapping import layers
 from dist_pg.errors import InputError
+from dist_pg.spaces import Spaces
 from dist_pg.spaces.actions import Actions
 
 _VIDEO_SIZE = {"height": 360, "width": 480}
@@ -36,6 +39,12 @@ class RobotKind(Kind):
     def one(self, recipe: Recipe, index: int, **more: Any) -> gymnasium.Env:
         return OneRobot(recipe, **more)
 
+    def after_trial(self, recipe: Recipe, env: gymnasium.Env, spaces: Spaces) -> Recipe:
+        if recipe.wrappers:  # They may change what the mirror is about.
+            return recipe
+        robot: Any = env.unwrapped
+        return dataclasses.replace(recipe, mirror=mirror_finding.of_task(robot.task, spaces))
+
     def traits(self, env: gymnasium.Env) -> Traits:
         robot: Any
         *wrappers, robot = layers(env)
@@ -55,12 +64,14 @@ class RobotKind(Kind):
 
 
 class OneRobot(gymnasium.Env):
+    """`task` is the user's `MujocoTask`, with one simulation."""
+
     def __init__(self, recipe: Recipe, render_mode: str | None = None) -> None:
         self._envs = RobotEnvs(recipe, Share(seeds=[0]))
-        self._task = self._envs.task
+        self.task = self._envs.task
         self._renderer: Any = None
-        self.max_episode_steps, self.render_mode = self._task.max_episode_steps, render_mode
-        seconds = self._task.frame_skip * self._task.model.opt.timestep
+        self.max_episode_steps, self.render_mode = self.task.max_episode_steps, render_mode
+        seconds = self.task.frame_skip * self.task.model.opt.timestep
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / seconds)}
         self.action_space = self._envs.action_space
         self.observation_space = _like(self.reset()[0])
@@ -85,14 +96,18 @@ class OneRobot(gymnasium.Env):
         return self._observation, float(step.reward[0]), terminated, truncated, info
 
     def render(self) -> Any:
-        physics = self._task.physics
+        physics = self.task.physics
         if self._renderer is None:
             self._filmed = physics.get_model(0)
             self._renderer = mujoco.Renderer(self._filmed, **_VIDEO_SIZE)
         model, data = physics.get_model(0, self._filmed), physics.get_data(0)
         mujoco.mj_forward(model, data)
-        self._renderer.update_scene(data, self._task.camera or _following_camera(model))
+        self._renderer.update_scene(data, self.task.camera or _following_camera(model))
         return self._renderer.render()
+
+    def model_and_data(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
+        """The task's model, and a copy of the simulation's state."""
+        return self.task.model, self.task.physics.get_data(0)
 
     def close(self) -> None:
         if self._renderer:
@@ -104,7 +119,7 @@ class OneRobot(gymnasium.Env):
         return True
 
     def attribute_names(self) -> set[str]:
-        return set(dir(self._task)).difference(FIXED)
+        return set(dir(self.task)).difference(FIXED)
 
     def _observe(self) -> Any:
         stacked = self._envs.observe_nested()
@@ -120,6 +135,8 @@ def _take_a_step(recipe: Recipe, count: int) -> None:
 
 
 def _only(values: Any) -> Any:
+    if isinstance(values, dict):
+        return {name: _only(each) for name, each in values.items()}
     return values[0] if np.ndim(values) else values
 
 
