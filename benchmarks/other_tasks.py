@@ -1,8 +1,6 @@
 """Training on EnvPool, pixels, many agents and a robot, beside the trainer that is usual there."""
 
 import argparse
-import json
-import re
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
@@ -19,12 +17,6 @@ from dist_pg.planning.targets import resolve
 DOCS = PAGE.parent
 GO1, PONG, SPREAD = "Go1JoystickFlatTerrain-v1", "Pong-v5", "mpe2.simple_spread_v4:parallel_env"
 QUIET = ["--tracking-uri=none", "--set=run.log_model=false", "--set=evaluation.episodes=0"]
-UNAIDED = """
-
-class Unaided(Walk):
-    def observed(self):
-        return super().observed()["sensors"]
-"""
 Until = Callable[[list[dict], float], bool]
 
 
@@ -35,18 +27,6 @@ class Benchmark:
     def envpool(self) -> None:
         names = ("HalfCheetah-v5", "envpool:HalfCheetah-v5")
         self._compare("envpool", {name: [name] for name in names})
-
-    def critic(self) -> None:
-        """The robot of docs/own-robot.md, with and without the truth for its critic."""
-        folder, page = self._options.results.resolve().parent, (DOCS / "own-robot.md").read_text()
-        (folder / "go1.py").write_text(re.search("```python\n(.*?)```", page, re.S)[1] + UNAIDED)
-        model = self._options.menagerie.resolve() / "unitree_go1/scene.xml"
-        cases = {"Walk": {"critic_only": ["truth"]}, "Unaided": {}}
-        for name, policy in cases.items():
-            settings = {"env": f"go1:{name}", "steps": 300_000, "workers": 0, "policy": policy}
-            settings["env_kwargs"] = {"xml_file": str(model)}
-            (folder / f"{name}.json").write_text(json.dumps(settings))
-        self._compare("critic", {name: [str(folder / f"{name}.json")] for name in cases})
 
     def go1(self) -> None:
         until = after(self._options.minutes or 30)
@@ -158,11 +138,10 @@ def draw(runs: dict[str, dict], name: str, level: tuple[str, float] | None = Non
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["envpool", "critic", "go1", "pong", "pong_speed", "spread"]
+    parts = ["envpool", "go1", "pong", "pong_speed", "spread"]
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--minutes", type=float, help="for each run that ends by the clock")
-    parser.add_argument("--menagerie", type=Path, default="mujoco_menagerie")
     parser.add_argument("--python", help="one that has the peers; by default they are installed")
     parser.add_argument("--results", type=Path, default="build/other_tasks.jsonl")
     arguments = parser.parse_args()

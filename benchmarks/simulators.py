@@ -1,9 +1,7 @@
 """How fast a worker is on each kind of simulator, against a rival that takes turns with it."""
 
 import argparse
-import re
 import shutil
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -18,6 +16,7 @@ from gymnasium.spaces import Box, Dict
 from tables import print_table
 from threadpoolctl import threadpool_limits
 
+import dist_pg
 from dist_pg.envs.batched.stepping import stop_profiler
 from dist_pg.experience.batch import MAIN_POLICY
 from dist_pg.experience.snapshot import Snapshot
@@ -25,7 +24,6 @@ from dist_pg.planning.targets import resolve
 from dist_pg.policies.networks import ActorCritic
 from dist_pg.sampling.sampler import Assignment, Sampler
 
-HOW_TO = Path(__file__).resolve().parent.parent / "docs/own-robot.md"
 ENVS, FRAGMENT = 32, 16
 Rate = Callable[[], float]  # takes some steps, and gives their number for each CPU second
 
@@ -38,8 +36,38 @@ def cheetahs(num_envs: int) -> gymnasium.vector.VectorEnv:
     return gymnasium.make_vec("HalfCheetah-v5", num_envs, "sync")
 
 
+class Walk(dist_pg.MujocoTask):
+    xml_file = "mujoco_menagerie/unitree_go1/scene.xml"
+    timestep, frame_skip = 0.005, 4  # The policy acts 50 times a second.
+    keyframe, max_episode_steps = "home", 500
+    action_space = Box(-0.4, 0.4, (12,))  # radians from the standing pose
+    mass_range, friction_range = (0.9, 1.1), (0.6, 1.2)
+    speed = 0.8  # in m/s
+
+    def start(self, index, generator):
+        self.qpos[index, 7:] += generator.uniform(-0.1, 0.1, 12)
+
+    def control(self, action):
+        self.ctrl[:] = self.model.key("home").ctrl + action
+
+    def observed(self):
+        trunk = self.physics.body("trunk").xmat
+        goal = np.full(len(trunk), self.speed)
+        return {
+            "sensors": [trunk, self.qpos[:, 7:], self.qvel[:, 3:], self.ctrl, goal],
+            "truth": [self.qpos[:, 2], self.qvel[:, :3], self.friction_factor],
+        }
+
+    def outcome(self, action):
+        upright = self.physics.body("trunk").xmat[:, 8]
+        miss = np.square(self.qvel[:, :2] - [self.speed, 0]).sum(1)
+        wobble = np.square(self.qvel[:, 2:6]).sum(1)
+        reward = np.exp(-4 * miss) - 0.02 * wobble - 0.02 * np.square(action).sum(1)
+        return reward, upright < 0.5, {"speed": self.qvel[:, 0]}
+
+
 class PlainWalk(MujocoEnv):
-    """The task of docs/own-robot.md as Gymnasium would have it, randomization included."""
+    """`Walk` as Gymnasium would have it, randomization included."""
 
     def __init__(self, xml_file: str) -> None:
         space = Dict(sensors=Box(-np.inf, np.inf, (49,)), truth=Box(-np.inf, np.inf, (5,)))
@@ -115,8 +143,6 @@ def worker_and_simulator(target: str) -> tuple[Rate, Rate]:
 
 def cases(folder: Path, menagerie: Path) -> dict[str, Callable[[], tuple[Rate, Rate]]]:
     shutil.copy(Path(gymnasium.__file__).parent / "envs/mujoco/assets/ant.xml", folder / "copy.xml")
-    (folder / "go1.py").write_text(re.search("```python\n(.*?)```", HOW_TO.read_text(), re.S)[1])
-    sys.path.append(str(folder))
     go1 = {"xml_file": str(menagerie.resolve() / "unitree_go1/scene.xml")}
     vectors = ["HalfCheetah-v5", "Go1JoystickFlatTerrain-v1", "Pong-v5"]
     vectors = [
@@ -138,7 +164,7 @@ def cases(folder: Path, menagerie: Path) -> dict[str, Callable[[], tuple[Rate, R
             worker("HalfCheetah-v5")[0],
         ),
         "The Go1 as a `MujocoTask` | as a `MujocoEnv`": lambda: (
-            worker("go1:Walk", env_kwargs=go1)[0],
+            worker("simulators:Walk", env_kwargs=go1)[0],
             profiled(
                 worker("simulators:PlainWalk", env_kwargs=go1 | {"max_episode_steps": 500})[0]
             ),

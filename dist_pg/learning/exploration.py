@@ -65,11 +65,10 @@ class Exploration(Counters):
             search = max(self.need, 0) * min(strength, 3 * schedule, 1)
             self._step_penalty = search * self._size_of_rewards(fresh.reward.double())
 
-        # Between two players the price is also what keeps them from chasing each other in circles.
-        kept = 1.0 if config.policy.serving == "sampled" else schedule
-        self.price = strength * kept * self._full_price(fresh.action.shape[1], search)
-        left = max(kept, 1 - env_steps / config.steps)  # A warm-up is no ending.
-        self.noise_charge = min(strength, 1) * LAST_CHARGE * max(1 - left / _CHARGED_SHARE, 0)
+        self.price = strength * schedule * self._full_price(fresh.action.shape[1], search)
+        left = max(schedule, 1 - env_steps / config.steps)  # A warm-up is no ending.
+        charge = 0 if config.policy.serving == "sampled" else LAST_CHARGE
+        self.noise_charge = min(strength, 1) * charge * max(1 - left / _CHARGED_SHARE, 0)
         afforded = self._afforded_drift(horizon) * min(strength, max(2 * schedule - 0.6, 0), 1)
         drift = 0 if config.policy.std == "fixed" else max(search, afforded)
         self.drift = np.full_like(self.drift, drift)

@@ -410,11 +410,24 @@ def test_the_how_to_trains_and_films_a_menagerie_robot(command):
     robot = next(Path(assets.__file__).parent.rglob("mujoco_menagerie/unitree_go1"))
     Path("mujoco_menagerie").symlink_to(robot.parent)
     page = (ROOT / "docs/own-robot.md").read_text()
-    Path("go1.py").write_text(re.search("```python\n(.*?)```", page, re.S)[1])
+    task, plain_loop = re.findall("```python\n(.*?)```", page, re.S)
+    assert len(task.splitlines()) < 80
+    Path("go1.py").write_text(task)
     lines = re.findall(r"^dist-pg (.*?)(?: +#.*)?$", page, re.M)
     for line in lines:
         short = ["--steps=8k", "--workers=0", "--tracking-uri=none"] * line.startswith("train")
         done = command(*line.split(), *short, *["--steps=20"] * line.startswith("record"))
         assert done.status == 0, done.err
-    assert [line.split()[0] for line in lines] == ["check", "train", "record"]
-    assert next(Path("runs/go1").rglob("*.mp4")).stat().st_size > 5000
+    assert [line.split()[0] for line in lines] == ["check", "train", "train", "record", "export"]
+    assert next(Path("runs/student").rglob("*.mp4")).stat().st_size > 5000
+
+    # The loop shows the file just what the task would, so the two move alike.
+    calm = {"noise_factor": 0, "sensor_delay_steps": (0, 0), "push_speed": 0}
+    calm |= {"mass_range": (1, 1), "friction_range": (1, 1), "command_bounds": [(0.6, 0.6), (0, 0)]}
+    policy, variables = dist_pg.load("runs/student"), {}
+    exec(plain_loop.replace("time < 5", "time < 0.199"), variables)
+    with dist_pg.make("runs/student", **calm) as env:
+        observation = env.reset(seed=0)[0]
+        for _ in range(10):
+            observation = env.step(policy.act(observation))[0]
+        np.testing.assert_allclose(env.unwrapped.task.qpos[0], variables["data"].qpos, atol=1e-4)
