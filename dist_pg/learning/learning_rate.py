@@ -4,6 +4,8 @@ import math
 from numbers import Real
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from dist_pg.config import Config
 from dist_pg.config.settings import MINIBATCH_RULES
@@ -12,8 +14,8 @@ from dist_pg.learning.counters import Counters
 from dist_pg.process import user_code
 
 AUTO_KL = 0.029  # for each update, before the schedule and the lag lower it
-# Where episodes end early, one bad update can undo many good ones before any episode shows it.
-FRAGILE_KL_PER_ENTRY, _FRAGILE_KL_RANGE = 0.002, (0.008, 0.04)
+CAUTIOUS_KL_PER_ENTRY, _CAUTIOUS_KL_RANGE = 0.002, (0.008, 0.04)
+_ENCODERS_KL_FACTOR = 3  # Its rate is never raised, and the target only guards against leaps.
 # The KL of an update grows with the square of the learning rate, so an exponent of 1/2 would
 # correct the whole error at once. Half of that leaves out most of the measurement's noise.
 _STEERING_EXPONENT = 0.25
@@ -56,11 +58,23 @@ def next_kl_factor(factor: float, *, kl: float, target: float) -> float:
     return min(max(factor, lowest), highest)
 
 
-def auto_kl(entries: int, fragility: float) -> float:
-    """For an action of so many entries. `fragility` is the share of episodes that end early."""
-    lowest, highest = _FRAGILE_KL_RANGE
-    fragile = min(max(FRAGILE_KL_PER_ENTRY * entries, lowest), highest)
-    return AUTO_KL + fragility * (fragile - AUTO_KL)
+def auto_kl(entries: int, caution: float, *, has_encoder: bool) -> float:
+    """For an action of so many entries. `caution` is from 0 to 1."""
+    lowest, highest = _CAUTIOUS_KL_RANGE
+    cautious = min(max(CAUTIOUS_KL_PER_ENTRY * entries, lowest), highest)
+    return (AUTO_KL + caution * (cautious - AUTO_KL)) * (_ENCODERS_KL_FACTOR if has_encoder else 1)
+
+
+def caution(reward: Tensor, fragility: float, config: Config) -> float:
+    """Where a policy is paid for staying up and can fall, one bad update undoes many good ones
+    before any episode shows it. In self-play, long steps overshoot what the opponent will do."""
+    if config.learner.slow_policy:
+        return 1.0
+    mean, square = torch.stack(
+        [reward.mean(dtype=torch.float64), reward.double().square().mean()]
+    ).tolist()
+    steady_share = max(mean, 0) ** 2 / square if square else 0.0
+    return fragility * min(2 * steady_share, 1)
 
 
 class KlSteering(Counters):

@@ -106,7 +106,9 @@ class PolicyLearner:
         lags = np.repeat([version - x.version for x in window], [x.steps for x in window])
 
         lag_factor = learning_rate.lag_factor(lags[-fresh_steps:], config)
-        auto_kl = learning_rate.auto_kl(new.action.shape[1], self.exploration.fragility)
+        caution = learning_rate.caution(new.reward, self.exploration.fragility, config)
+        has_encoder = self.networks.actor.encoder is not None
+        auto_kl = learning_rate.auto_kl(new.action.shape[1], caution, has_encoder=has_encoder)
         steered = self._steering.factor(config, schedule, lag_factor, auto_kl)
         lr_scale = schedule * lag_factor * steered
         # The std is not steered: a narrower one lowers the rate, and would then stop itself.

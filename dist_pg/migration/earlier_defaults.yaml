@@ -6,7 +6,7 @@
      sampling: {fresh_steps: 2048, whole_episodes: false},
      policy: {hidden: [64, 64], input_gain: 1, initial_std: 0.6},
      learner: {window: 4, passes: 10, critic_passes: 8, minibatch: 512, critic_lr: 2e-3, behavior_bound: 1.5},
-     evaluation: {every: 60, timeout: 60}}
+     evaluation: {episodes: 5, every: 60, timeout: 60}}
   CartPole-v1: {steps: 200000}
   InvertedPendulum-v5: {steps: 200000}
   InvertedDoublePendulum-v5: &double {steps: 300000, gamma: 0.98, policy: {initial_std: 0.35}}
@@ -35,7 +35,7 @@
      sampling: {whole_episodes: false},
      policy: {initial_std: 0.45, shared_encoder: false, critic_only: [], widest_action_range: 1e30},
      learner: {passes: 6, critic_passes: 4, max_reuse: 4, behavior_bound: 1.5},
-     evaluation: {every: 60, timeout: 60}}
+     evaluation: {episodes: 5, every: 60, timeout: 60}}
   CartPole-v1: {steps: 200000}
   InvertedPendulum-v5: {steps: 200000}
   InvertedDoublePendulum-v5: *double

@@ -9,6 +9,7 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor
 
+from dist_pg.config import PolicyConfig
 from dist_pg.config.layers import Settings
 from dist_pg.config.settings import CHOSEN
 from dist_pg.experience.batch import MAIN_POLICY
@@ -110,9 +111,10 @@ def _with_todays_policies(encoded: Any) -> Any:
     kept = {
         name: settings[name] for name in settings if f"policy.{name}" not in stored_settings.REMOVED
     }
+    facts = {"images": spaces.guesses.images, "critic_sees_time": False}
     weights = safetensors.torch.load(base64.b64decode(encoded["weights"])) | _no_level("")
     return encoded | {
         "weights": base64.b64encode(safetensors.torch.save(weights)).decode(),
-        "policy": kept | {"images": spaces.guesses.images, "critic_sees_time": False},
+        "policy": PolicyConfig().model_dump() | kept | facts,
         "spaces": spaces.to_json(),
     }

@@ -95,6 +95,8 @@ def _pixels(config: Config, task: Outline) -> Settings:
     return {
         "gamma": 0.99,
         "policy.shared_encoder": task.all_have_images,
+        # One frame's action matters so little that the usual price would keep it random.
+        "learner.exploration": min(config.learner.exploration, 0.1),
         "learner.minibatch": 256,
         "learner.window": 1,
         "learner.passes": 3,

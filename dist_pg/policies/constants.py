@@ -10,4 +10,4 @@ LOG_STD_REACH = 4.0
 IMPOSSIBLE = -1e9
 # A policy that is served by sampling leaves out the values that are this much rarer than the
 # likeliest, since training keeps a little chance for every value, however bad.
-RARE_LOG_RATIO = math.log(0.1)
+RARE_LOG_RATIO = math.log(0.2)

@@ -1,4 +1,4 @@
-"""What a `MujocoTask` gets from its attributes: rewards by name, delays, pushes, commands, a mirror."""
+"""What a `MujocoTask` asks for: rewards by name, delays, pushes, commands and a mirror."""
 
 from pathlib import Path
 

@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import envpool
 import gymnasium
 import numpy as np
 import pytest
@@ -175,7 +176,7 @@ def test_a_simulator_that_does_not_do_as_it_declares_is_stopped():
         (CLOCKS, {"env_kwargs": {"num_envs": 8}}, "Set sampling.envs"),
         (CLOCKS, {"action_mask": "info"}, "has no action_mask"),
         (TENSORS, {"env_kwargs": {"max_episode_steps": 2}}, "by returning truncated"),
-        ("envpool:ConnectFour-v1", {}, "turn-based board game"),
+        (lambda num_envs: envpool.make_gymnasium("Hex-v1", num_envs=num_envs), {}, "as envpool:"),
         (lambda num_envs: cart_pool(num_envs), {}, "a parameter seed"),
         (lambda num_envs: Holding(num_envs), {}, "Holding is a gymnasium.Env that holds a batch"),
         (lambda num_envs: SimpleNamespace(get_observations=None), {}, "RSL-RL.*VectorEnv"),

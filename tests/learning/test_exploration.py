@@ -8,10 +8,20 @@ from scipy import stats
 
 import dist_pg
 from dist_pg.experience.batch import MAIN_POLICY
-from dist_pg.learning import exploration
+from dist_pg.learning import exploration, learning_rate
 from dist_pg.learning.scoring import score
 from dist_pg.sampling.drift import LONGEST_STEPS, SHORTEST_STEPS, Drift
-from tests.support import batch_of, by_time, learn, main, metrics, on_cpu, parts, stale_update
+from tests.support import (
+    assignment,
+    batch_of,
+    by_time,
+    learn,
+    main,
+    metrics,
+    on_cpu,
+    parts,
+    stale_update,
+)
 from tests.toys import Toy
 
 
@@ -188,3 +198,21 @@ def test_under_drift_the_causal_weights_give_another_policys_exact_return():
     weighted = (weights * rewards).sum(1)
     assert abs(weighted.mean() - exact) < 3 * stats.sem(weighted) < 0.15
     assert abs(rewards.sum(1).mean() - exact) > 0.5
+
+
+@pytest.mark.parametrize(
+    ("rewards", "fragility", "kl"),
+    [
+        ([1, 1, 1, 1], 1, 0.008),  # paid for staying up
+        ([1, 1, 1, 1], 0.5, 0.0185),
+        ([1, 1, 1, 1], 0, 0.029),
+        ([-1, -1, -1, 20], 0, 0.029),
+        ([-1, -1, -1, -1], 1, 0.029),  # An early end is a success here.
+        ([0, 1, 0, -1], 1, 0.029),
+        ([0, 0, 0, 0], 1, 0.029),
+    ],
+)
+def test_steps_are_shorter_only_where_a_fall_ends_a_steady_reward(rewards, fragility, kl):
+    config = assignment("CartPole-v1").config
+    caution = learning_rate.caution(torch.tensor(rewards, dtype=torch.float32), fragility, config)
+    assert learning_rate.auto_kl(1, caution, has_encoder=False) == pytest.approx(kl)

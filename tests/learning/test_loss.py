@@ -13,7 +13,7 @@ from dist_pg.learning import loss
 from dist_pg.policies.constants import IMPOSSIBLE
 from dist_pg.spaces import Spaces
 from tests.networks import SmallNetwork
-from tests.support import shake, stale_update
+from tests.support import main, on_cpu, parts, shake, stale_update
 
 SPACES = Spaces(
     Dict(action_mask=MultiBinary(7), position=Box(-1, 1, (3,)), wind=Box(-1, 1, (2,))),
@@ -171,3 +171,17 @@ def test_the_kl_from_the_start_sees_a_change_of_the_std_alone():
     batch.networks.actor.distribution.log_std += math.log(2)
     assert batch.kl_from_start().tolist() == pytest.approx([math.log(2) + 1 / 8 - 1 / 2] * 2)
     assert batch.kl_from_start(holding_std=True).tolist() == pytest.approx([0, 0])
+
+
+def test_slow_policy_is_the_kl_from_the_running_mean_of_the_weights():
+    learner, sampler = parts("CartPole-v1", **{"learner.slow_policy": 0.7, "policy.hidden": []})
+    policy, batch = main(learner), on_cpu(sampler.sample(learner.snapshot(), 16).batches[0])
+    actor, logits = policy.networks.actor, []
+    for seed in 1, 2:
+        shake(actor, size=3, seed=seed)
+        replay = policy.prepare([batch], learner.config, 0, 0).update.replay
+        logits.append(actor.mlp(batch.observation).detach().numpy())
+    # With no hidden layer, the logits are linear in the weights.
+    slow, now = (special.softmax(x, 1) for x in (0.95 * logits[0] + 0.05 * logits[1], logits[1]))
+    found = loss.actor_terms(replay)["slow_policy"].item()
+    assert found == pytest.approx(0.7 * stats.entropy(slow, now, axis=1).mean(), rel=1e-4)

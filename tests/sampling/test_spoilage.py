@@ -66,7 +66,7 @@ def test_no_batch_holds_the_part_of_an_episode_that_has_its_fault(
             assert set(delivery.episodes) <= {(6, 6)} and (steps.reward == 1).all()
             assert (steps.final_observation[:, 0] == age[steps.last] + 1).all()
             assert (age.roll(-1) == age + 1)[~steps.last].all()
-            assert (age[steps.opens_lane].numpy() == delivery.first_age).all()
+            assert (age == steps.age).all()
             assert not steps.memory[age[steps.last.roll(1)] == 0].any()
             # Of a doomed episode, only a start that an earlier batch has already taken.
             assert not (is_doomed.bool() & ((age + 1 >= at) | whole_episodes)).any()

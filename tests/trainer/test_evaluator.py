@@ -43,7 +43,7 @@ def test_training_goes_on_during_an_evaluation_and_the_best_policy_is_kept(monke
 
     def slow(work, **limits):
         if work.func is random_play.evaluate:
-            return [0.0]
+            return in_environment.Evaluation(3, 0, 0, 1)
         assert last_update.wait(60)
         return in_environment.Evaluation(1, scores.pop(), 0, 1)
 

@@ -32,7 +32,7 @@ def test_a_league_is_for_returns_that_are_seen_to_sum_to_a_constant(game, league
 
 @pytest.fixture(scope="module")
 def nim(tmp_path_factory):
-    out, evaluation = tmp_path_factory.mktemp("nim") / "run", {"episodes": 40, "every": 0}
+    out, evaluation = tmp_path_factory.mktemp("nim") / "run", {"episodes": 40, "every": 3}
     return dist_pg.train(
         Nim,
         steps=24_000,
@@ -41,6 +41,8 @@ def nim(tmp_path_factory):
         tracking_uri="none",
         evaluation=evaluation,
         run={"log_model": False},
+        sampling={"fresh_steps": 256, "envs": 16},
+        learner={"minibatch": 1024},
     )
 
 

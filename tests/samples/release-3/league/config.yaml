@@ -24,6 +24,11 @@ prefix_decay: 0.5
 lag: 0
 max_lag: auto
 init_from: null
+teacher: null
+agents:
+  policies: {}
+  frozen: {}
+  league: auto
 sampling:
   fresh_steps: 64
   envs: auto
@@ -42,6 +47,8 @@ policy:
   activation: auto
   input_gain: auto
   memory: auto
+  history: auto
+  serving: auto
   std: auto
   initial_std: auto
   network: auto
@@ -70,6 +77,10 @@ learner:
   baseline: value
   entropy_bonus: 0.0
   exploration: auto
+  reward_weight: auto
+  teacher_weight: 1.0
+  slow_policy: auto
+  symmetry: auto
   mean_penalty: 0.0
   extra_loss: null
   max_grad_norm: 1.0
@@ -121,6 +132,8 @@ chosen:
   estimator: causal
   gamma: 0.995
   gae_lambda: 0.95
+  agents:
+    league: 0
   sampling:
     envs: 4
     whole_episodes: false
@@ -129,6 +142,8 @@ chosen:
     activation: tanh
     input_gain: 1.0
     memory: 0
+    history: 1
+    serving: likeliest
     std: trainable
     initial_std: 0.6
     network: null
@@ -147,6 +162,9 @@ chosen:
     max_reuse: 2.0
     critic_lr: 0.004
     exploration: 1.0
+    reward_weight: 1.0
+    slow_policy: 0.0
+    symmetry: 0.0
     behavior_bound: 2.0
   evaluation:
     every: 60.0
