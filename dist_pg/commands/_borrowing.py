@@ -7,7 +7,6 @@ from dist_pg.commands._stored_run import open_run
 from dist_pg.config import Config
 from dist_pg.config.settings import RANDOM
 from dist_pg.envs.task import Task
-from dist_pg.planning import trust
 from dist_pg.policies.player import Borrowed, Player
 from dist_pg.process import user_code
 
@@ -21,7 +20,6 @@ def borrow(config: Config, task: Task, tracking_uri: str | None) -> tuple[Borrow
     if config.teacher:
         borrowed.teachers.update(players_of(config.teacher, task.learning, task, tracking_uri))
     for policy in borrowed.settings():
-        trust.remember(trust.of_network(policy))
         folders += map(str, user_code.source_folders([policy["network"] or ""]))
     return borrowed, dataclasses.replace(task, folders=tuple(dict.fromkeys(folders)))
 

@@ -40,6 +40,7 @@ ANT = {
 
 def stored_ant(version, **changes):
     values = {"env": "Ant-v5", "steps": 10**6, "sampling.fresh_steps": 2048}
+    values |= {"evaluation.episodes": 5}
     values |= {"learner.passes": 6, "learner.critic_passes": 4} | ANT[version] | changes
     sample = yaml_text.read(SAMPLES / f"release-{version}/gaussian/config.yaml")
     return merge(sample, nested(values)) | {"env_kwargs": {}}

@@ -67,6 +67,8 @@ class OneRobot(gymnasium.Env):
     """`task` is the user's `MujocoTask`, with one simulation."""
 
     def __init__(self, recipe: Recipe, render_mode: str | None = None) -> None:
+        if render_mode not in (None, "rgb_array"):
+            raise InputError("A MujocoTask renders only rgb_array. dist-pg play shows it live.")
         self._envs = RobotEnvs(recipe, Share(seeds=[0]))
         self.task = self._envs.task
         self._renderer: Any = None
