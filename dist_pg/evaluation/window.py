@@ -3,6 +3,7 @@
 import copy
 import os
 import sys
+import threading
 import time
 from typing import Any
 
@@ -16,6 +17,8 @@ from dist_pg.envs.task import Task
 from dist_pg.errors import InputError
 from dist_pg.evaluation.video import MAX_FPS
 from dist_pg.process.extras import require_extra
+
+_CLOSING_SECONDS = 10.0
 
 
 class Window:
@@ -34,6 +37,7 @@ class Window:
         self.env, self._mode = task.make(**shown), mode
         self._seconds, self._due = 1 / (self.env.metadata.get("render_fps") or MAX_FPS), 0.0
         self._viewer: Any = None
+        self._threads: set[threading.Thread] = set()
 
     def draw(self) -> bool:
         """Returns whether the window is still open."""
@@ -47,6 +51,9 @@ class Window:
     def close(self) -> None:
         if self._viewer:
             self._viewer.close()
+            # It closes in its own thread, which would crash if Python ended OpenGL meanwhile.
+            for thread in self._threads:
+                thread.join(_CLOSING_SECONDS)
         if self._mode == "rgb_array" and (pygame := sys.modules.get("pygame")):
             pygame.display.quit()
         self.env.close()
@@ -61,9 +68,11 @@ class Window:
         )
         if not self._viewer:
             self._model, self._data = (own := copy.copy(model)), mujoco.MjData(own)
+            before = set(threading.enumerate())
             self._viewer = viewer.launch_passive(
                 own, self._data, show_left_ui=False, show_right_ui=False
             )
+            self._threads = set(threading.enumerate()) - before
             self._viewer.cam.type, self._viewer.cam.trackbodyid = (
                 mujoco.mjtCamera.mjCAMERA_TRACKING,
                 1,

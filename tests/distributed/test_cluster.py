@@ -22,7 +22,7 @@ from dist_pg.process.variables import environment
 from dist_pg.storage.status_report import LOG_PREFIX, StatusReport
 from dist_pg.tracking import store
 from tests.servers import free_port
-from tests.support import DIST_PG, SMALL, flags, learn, toy, wait_until
+from tests.support import DIST_PG, NO_EPILOGUE, SMALL, flags, learn, toy, train, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -124,6 +124,24 @@ def test_a_job_runs_its_callbacks_and_resumes_with_their_state_and_other_setting
     assert resumed.json["status"] == "FINISHED"
     latest = store.connect(mlflow_url).get_run(run_id).data.metrics
     assert (latest["calls"], latest["episode/return"], latest["learner/lr"]) == (7, 6, 0)
+
+
+def test_a_job_takes_a_frozen_policy_and_a_teacher_by_run_id(
+    cluster, command, mlflow_url, monkeypatch
+):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_url)
+    game, job = "tests.games:Signs", ("--address", cluster.url, "--json")
+    source = train(game, steps=128, tracking_uri=mlflow_url, **NO_EPILOGUE)
+    settings = SMALL | {"workers": 1, "steps": 128, "teacher": source.run_id}
+    refused = command("submit", game, "--set", f"agents.frozen.switch={source.run_dir}", *job)
+    assert "give agents.frozen.switch as a run id" in refused.err
+    done = command("submit", game, *flags(settings | {"agents.frozen.switch": source.run_id}), *job)
+    assert done.json["status"] == "FINISHED", done.err
+    client, run_id = store.connect(mlflow_url), done.json["run_id"]
+    assert {"dial/loss/teacher", "switch/evaluation/return"} <= client.get_run(
+        run_id
+    ).data.metrics.keys()
+    assert "model-dial" in [each.path for each in client.list_artifacts(run_id)]
 
 
 def test_a_job_gives_a_simulator_the_gpus_that_it_reserves(cluster, command, mlflow_url):
