@@ -20,7 +20,7 @@ from dist_pg.config import Config
 from dist_pg.experience.batch import Batch
 from dist_pg.learning.counters import Counters
 from dist_pg.learning.horizon import TOLERATED_NOISE, Horizon
-from dist_pg.learning.learning_rate import scheduled
+from dist_pg.learning.learning_rate import caution, scheduled
 from dist_pg.policies import unpacking
 from dist_pg.policies.networks import Actor
 
@@ -44,7 +44,7 @@ class Exploration(Counters):
 
     def __init__(self, actor: Actor) -> None:
         self._actor = actor
-        self.price = self.noise_charge = self._step_penalty = 0.0
+        self.price = self.caution = self.noise_charge = self._step_penalty = 0.0
         self.drift = np.zeros(actor.continuous, np.float32)
 
     @property
@@ -58,6 +58,7 @@ class Exploration(Counters):
         strength, schedule = config.learner.exploration, scheduled(config, env_steps)
         is_early_end = fresh.terminated & (fresh.age + 1 != horizon.time_limit)
         self._count_ends(fresh, is_early_end)
+        self.caution = caution(fresh.reward, self.fragility, config)
         search = self._step_penalty = 0.0
         if strength and self.need > SEARCH_IS_OVER:  # A solved task may look as empty as this.
             finds = self._finds(fresh, is_early_end) * horizon.episode_steps / fresh.steps

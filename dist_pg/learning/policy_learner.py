@@ -106,7 +106,7 @@ class PolicyLearner:
         lags = np.repeat([version - x.version for x in window], [x.steps for x in window])
 
         lag_factor = learning_rate.lag_factor(lags[-fresh_steps:], config)
-        caution = learning_rate.caution(new.reward, self.exploration.fragility, config)
+        caution = self.exploration.caution
         has_encoder = self.networks.actor.encoder is not None
         auto_kl = learning_rate.auto_kl(new.action.shape[1], caution, has_encoder=has_encoder)
         steered = self._steering.factor(config, schedule, lag_factor, auto_kl)
