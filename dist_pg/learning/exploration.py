@@ -20,7 +20,7 @@ from dist_pg.config import Config
 from dist_pg.experience.batch import Batch
 from dist_pg.learning.counters import Counters
 from dist_pg.learning.horizon import TOLERATED_NOISE, Horizon
-from dist_pg.learning.learning_rate import caution, scheduled
+from dist_pg.learning.learning_rate import caution
 from dist_pg.policies import unpacking
 from dist_pg.policies.networks import Actor
 
@@ -53,9 +53,14 @@ class Exploration(Counters):
         return self.early_ends / max(self.ends, 1)
 
     def follow(
-        self, fresh: Batch[Tensor], config: Config, env_steps: int, horizon: Horizon
+        self,
+        fresh: Batch[Tensor],
+        config: Config,
+        env_steps: int,
+        schedule: float,
+        horizon: Horizon,
     ) -> None:
-        strength, schedule = config.learner.exploration, scheduled(config, env_steps)
+        strength = config.learner.exploration
         is_early_end = fresh.terminated & (fresh.age + 1 != horizon.time_limit)
         self._count_ends(fresh, is_early_end)
         self.caution = caution(fresh.reward, self.fragility, config)

@@ -101,7 +101,7 @@ class PolicyLearner:
         has_restarted = self._reward_size.follow(batch, fresh_steps, config)
         new, schedule = joined(fresh, torch.cat), learning_rate.scheduled(config, env_steps)
         gamma = self.horizon.aim(new, config)
-        self.exploration.follow(new, config, env_steps, self.horizon)
+        self.exploration.follow(new, config, env_steps, schedule, self.horizon)
         scored = self._score(batch, new, config, gamma)
         lags = np.repeat([version - x.version for x in window], [x.steps for x in window])
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dist_pg.envs.batched.mujoco_task import MujocoTask
+from dist_pg.envs.batched.mujoco_task import MujocoTask, listed_parts
 from dist_pg.errors import InputError
 from dist_pg.spaces import Spaces
 from dist_pg.spaces.mirror import Mirror
@@ -54,7 +54,7 @@ def _mirrored(task: MujocoTask, spaces: Spaces, rows: np.ndarray) -> np.ndarray 
     start = 0
     for key in dict.fromkeys([*read, *by_key]):
         parts = []
-        for part in _listed(by_key[key]):
+        for part in listed_parts(by_key[key]):
             width = np.size(part[0])
             values = (
                 rows[:, start : start + width].copy() if key in read else np.zeros((count, width))
@@ -68,14 +68,10 @@ def _mirrored(task: MujocoTask, spaces: Spaces, rows: np.ndarray) -> np.ndarray 
     try:
         seen, acted = answer
         seen = seen if isinstance(sample, dict) else {None: seen}
-        flat = [np.reshape(part, (count, -1)) for key in read for part in _listed(seen[key])]
+        flat = [np.reshape(part, (count, -1)) for key in read for part in listed_parts(seen[key])]
         return np.hstack([*flat, actions.from_env_units(acted)]).reshape(rows.shape)
     except (LookupError, TypeError, ValueError):
         keys = f", with at least the keys {', '.join(map(str, read))}" if read != [None] else ""
         raise InputError(
             f"mirror() should return an observation and an action, shaped as it got them{keys}."
         ) from None
-
-
-def _listed(parts: Any) -> list[np.ndarray]:
-    return [parts] if isinstance(parts, np.ndarray) else parts

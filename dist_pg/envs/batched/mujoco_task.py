@@ -121,3 +121,8 @@ class MujocoTask(ABC):
     def control(self, action: np.ndarray) -> None:
         """Called before each step of the task."""
         self.ctrl[:] = action
+
+
+def listed_parts(parts: Any) -> list[np.ndarray]:
+    """`observed` may give one array in place of a list."""
+    return [parts] if isinstance(parts, np.ndarray) else parts

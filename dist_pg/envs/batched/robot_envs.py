@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Space
 from dist_pg.envs.batched import conditions, model_file, randomization
 from dist_pg.envs.batched.built_in_task import Outcome
 from dist_pg.envs.batched.conditions import Conditions
-from dist_pg.envs.batched.mujoco_task import MujocoTask
+from dist_pg.envs.batched.mujoco_task import MujocoTask, listed_parts
 from dist_pg.envs.batched.physics import Physics
 from dist_pg.envs.batched.rewinding import rewound
 from dist_pg.envs.batched.stepping import BatchedEnvs
@@ -90,7 +90,7 @@ class RobotEnvs(BatchedEnvs):
         return np.union1d(ended, waiting)
 
     def _joined(self, parts: list[np.ndarray]) -> np.ndarray:
-        count, parts = len(self._all), _listed(parts)
+        count, parts = len(self._all), listed_parts(parts)
         for part in parts:
             if np.shape(part)[:1] != (count,):
                 raise InputError(
@@ -228,7 +228,3 @@ def _keyframe_id(model: mujoco.MjModel, keyframe: str | None) -> int:
 
 def _flags(values: Any) -> np.ndarray | None:
     return None if values is None else np.array(values, bool)
-
-
-def _listed(parts: Any) -> list[np.ndarray]:
-    return [parts] if isinstance(parts, np.ndarray) else parts
