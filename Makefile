@@ -1,18 +1,33 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+CONSTRAINTS ?= constraints.txt
+BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 TARGET ?= HalfCheetah-v5
+OLDEST := VENV=build/oldest CONSTRAINTS=build/floors.txt
 
-.PHONY: install train test test-slow test-gpu lint docs
+.PHONY: install install-oldest train test test-slow test-oldest test-gpu lint docs
 
-install: .venv/.installed
+install: $(VENV)/.for-tests
 
-.venv/.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
-	touch $@
+$(VENV)/.for-training $(VENV)/.for-tests: pyproject.toml $(CONSTRAINTS)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --constraint $(CONSTRAINTS) --editable '.$(if $(filter %tests,$@),[dev])'
+	touch $@ $(VENV)/.for-training
 
-train: install
+# Each floor of pyproject.toml as an exact version. TORCH=2.13.0 takes that in place of torch's.
+build/floors.txt: pyproject.toml
+	mkdir -p build
+	sed -n '/^dependencies/,/^dev/p' $< | grep -Eo '"[^"]+>=[^"]+"' \
+	  | sed -E 's/"|\[.*\]//g; s/>=/==/; $(if $(TORCH),s/^torch==.*/torch==$(TORCH)/)' >$@
+
+install-oldest:
+	$(MAKE) install $(OLDEST)
+
+test-oldest:
+	$(MAKE) test $(OLDEST)
+
+train: $(VENV)/.for-training
 	$(BIN)/dist-pg train $(TARGET) $(ARGS)
 
 test: install
@@ -31,6 +46,8 @@ test-gpu:
 docs: install
 	{ sed '/^| Setting | Default/,$$d' docs/settings.md; $(BIN)/python -m dist_pg.config.reference; } >docs/settings.new
 	mv docs/settings.new docs/settings.md
+	$(BIN)/python -m dist_pg.config.write_types >dist_pg/config/typed.new
+	mv dist_pg/config/typed.new dist_pg/config/typed.py
 
 lint: install
 	$(BIN)/ruff check .

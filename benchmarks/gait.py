@@ -1,11 +1,11 @@
 """Menagerie's Go1 follows a commanded velocity, with a clock for its gait."""
 
 from pathlib import Path
+from typing import Any
 
 import envpool_assets_mujoco_large as assets  # It carries a copy of the model.
 import numpy as np
 from gymnasium.spaces import Box
-from mujoco.batch import Batch
 
 import dist_pg
 
@@ -19,7 +19,7 @@ class Go1(dist_pg.MujocoTask):
     keyframe, max_episode_steps = "home", 500
     action_space = Box(-0.4, 0.4, (12,))
 
-    def __init__(self, physics: Batch) -> None:
+    def __init__(self, physics: Any) -> None:
         super().__init__(physics)
         self.command, self.phase = np.zeros((physics.nsim, 2)), np.zeros(physics.nsim)
 

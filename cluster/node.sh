@@ -34,7 +34,7 @@ case ${1:-} in
     python3 -c 'import ensurepip' 2>/dev/null ||
       { sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=600 install -y python3-venv; }
     python3 -m venv "$venv"
-    pip install --quiet --constraint "$project/constraints.txt" "${project}[data,server]"
+    pip install --quiet --constraint "$project/constraints.txt" "${project}[data,server,tune]"
     # The launcher calls `ray` in a login shell of its own.
     line="export PATH=$venv/bin:\$PATH"
     grep -qsxF "$line" ~/.bashrc || echo "$line" >>~/.bashrc

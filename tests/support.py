@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import torch
 
@@ -21,6 +22,7 @@ from dist_pg.storage.run_folder import RunFolder
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "tests/samples"
+TAXI = next(name for name in gymnasium.registry if name.startswith("Taxi-"))  # v3 or v4
 CPU = torch.device("cpu")
 DIST_PG = [sys.executable, "-m", "dist_pg"]
 # Only sizes, and where it runs. Everything that a user gets by default stays on.

@@ -1,6 +1,8 @@
 """Each program on the recipes page runs as it stands, and does what the page says."""
 
+import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -55,6 +57,18 @@ def warms_up_and_cools_down(result, **_):
     return sizes[0] < max(sizes) / 3 > sizes[-1]
 
 
+def fills_an_event_file(result, **_):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    last = EventAccumulator("tensorboard/cartpole").Reload().Scalars("episode/return")[-1]
+    return (last.step, last.value) == pytest.approx((result.env_steps, result.return_mean))
+
+
+def fills_an_offline_run(result, **_):
+    [file] = Path("wandb").glob("offline-run-*/*.wandb")
+    return json.dumps(result.return_mean).encode() in file.read_bytes()
+
+
 OUTCOMES = {
     "Stop early": stops_at_its_goal,
     "Optuna, with pruning": prunes_some_and_finds_a_large_step,
@@ -63,12 +77,18 @@ OUTCOMES = {
     "A loss of your own": is_more_symmetric_than_without,
     "An estimator of your own": learns,
     "A schedule of your own": warms_up_and_cools_down,
+    "TensorBoard": fills_an_event_file,
+    "Weights & Biases": fills_an_offline_run,
 }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("title", PROGRAMS)
-def test_a_recipe_does_what_it_says(title):
+def test_a_recipe_does_what_it_says(title, monkeypatch, tmp_path):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for folder in "CACHE", "CONFIG", "DATA":
+        monkeypatch.setenv(f"WANDB_{folder}_DIR", str(tmp_path / "wandb's own"))
     variables = {"__name__": "__main__"}
     exec(PROGRAMS[title], variables)
     assert OUTCOMES[title](**variables)

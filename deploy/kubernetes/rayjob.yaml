@@ -16,6 +16,7 @@ spec:
     rayVersion: "2.61.0"
     authOptions: {mode: token}
     enableInTreeAutoscaling: true
+    autoscalerOptions: {version: v2}
     headGroupSpec:
       serviceType: ClusterIP
       rayStartParams: {num-cpus: "0"}

@@ -19,7 +19,12 @@ def _text(flag: str, metavar: str, help: str) -> Any:
 Target = Annotated[
     str, typer.Argument(metavar="TARGET", help="A Gymnasium id, module:EnvId or a YAML config.")
 ]
-Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder or its MLflow run id.")]
+Run = Annotated[
+    str,
+    typer.Argument(
+        metavar="RUN", help="A run's folder, its MLflow run id, or models:/NAME/VERSION."
+    ),
+]
 Out = Annotated[str | None, _text("--out", "DIR", "The run's folder; by default in runs/.")]
 TrackingUri = Annotated[
     str | None,
@@ -68,10 +73,24 @@ class ListsSettings(TyperCommand):
     """A command whose help ends with every setting. Other help need not wait for the import."""
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
-        from dist_pg.config.reference import rows
+        from dist_pg.config.reference import rows_by_heading
 
-        with formatter.section("Settings, for --set and config files"):
-            formatter.write_dl([(f"{row.name}={row.default}", row.text) for row in rows()])
+        for heading, rows in rows_by_heading().items():
+            with formatter.section(heading):
+                formatter.write_dl([(f"{row.name}={row.default}", row.text) for row in rows])
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """A setting that is typed as a flag is answered with the way to give it."""
+        from dist_pg.config import Config
+        from dist_pg.config.other_trainers import answer_to
+
+        own = {flag for each in self.get_params(ctx) for flag in each.opts}
+        for flag in (argument.partition("=")[0] for argument in args):
+            if flag.startswith("--") and flag not in own:
+                name = flag.removeprefix("--").replace("-", "_")
+                if (hint := answer_to(name)) or name in Config.settings():
+                    raise InputError(f"No option {flag}.{hint} Give a setting as --set KEY=VALUE.")
+        return super().parse_args(ctx, args)
 
 
 # The settings that have a flag of their own. Its value is text, so that it is checked by the same

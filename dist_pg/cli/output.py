@@ -65,6 +65,8 @@ def _print_columns(lines: Sequence[Sequence[Any]]) -> None:
 def _text(value: Any) -> str:
     if value is None:
         return "-"
+    if isinstance(value, tuple):
+        return " to ".join(map(_text, value))
     if isinstance(value, dict):
         return "  ".join(f"{name} {_text(item)}" for name, item in value.items())
     return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -13,6 +13,10 @@ def evaluate(
     opponent: Annotated[
         str | None, typer.Option(metavar="RUN|random", help="Play matches; seats alternate.")
     ] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="RUN|random|module:function", help="Compare, on the same seeds."),
+    ] = None,
     policy: options.PolicyName = None,
     seed: options.Seed = 0,
     best: options.Best = False,
@@ -21,7 +25,7 @@ def evaluate(
     trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
-    """Measure a run's return, alone or against an opponent."""
+    """Measure a run's return, alone, beside a baseline or against an opponent."""
     from dist_pg.commands.evaluate import evaluate
 
     env_kwargs = options.env_kwargs(assignments)
@@ -30,6 +34,7 @@ def evaluate(
             run,
             episodes=episodes,
             opponent=opponent,
+            baseline=baseline,
             policy=policy,
             seed=seed,
             best=best,
@@ -101,6 +106,9 @@ def play(
 def export(
     run: options.Run,
     policy: options.PolicyName = None,
+    register: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Put it in MLflow's registry instead.")
+    ] = None,
     out: options.OutFile = None,
     best: options.Best = False,
     tracking_uri: options.TrackingUri = None,
@@ -111,6 +119,8 @@ def export(
     from dist_pg.commands.export import export
 
     output.report(
-        lambda: export(run, policy=policy, out=out, best=best, tracking_uri=tracking_uri),
+        lambda: export(
+            run, policy=policy, out=out, best=best, register=register, tracking_uri=tracking_uri
+        ),
         as_json=as_json,
     )

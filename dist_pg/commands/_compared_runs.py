@@ -72,7 +72,9 @@ def _expanded(name: str, tracking_uri: str | None) -> Iterator[tuple[str, str | 
 def _load(run: str, folder: RunFolder, uri: str | None) -> ComparedRun:
     checkpoint = checkpoints.read_newest(folder)
     points: list[tuple[float, float, float]]
-    if lookup.is_run_id(run):  # MLflow has every attempt's points, and a folder perhaps only one's
+    if lookup.is_in_mlflow(
+        run
+    ):  # MLflow has every attempt's points, and a folder perhaps only one's
         found = lookup.in_mlflow(run, store.choose_uri(uri))
         with lookup.asking("the run's store", f"has no run {run}"):
             standing = curves.standing_points(found, METRIC)

@@ -13,7 +13,7 @@ from dist_pg.storage.live_folder import Request
 from dist_pg.storage.run_folder import RunFolder, Status
 from dist_pg.storage.status_report import LOG_PREFIX, StatusReport
 from dist_pg.storage.sweep_folder import SweepFolder
-from dist_pg.tracking import lookup
+from dist_pg.tracking import lookup, registry, store
 from dist_pg.tracking.mlflow_run import MlflowRun
 
 if TYPE_CHECKING:
@@ -157,6 +157,8 @@ def find(run: str, *, address: str | None, tracking_uri: str | None) -> Handle:
     """On a cluster, `run` is a run id or a job id."""
     if (sweep := SweepFolder(Path(run))).exists and not address:
         return OfSweep(sweep)
+    if registry.is_model(run):
+        run = lookup.in_mlflow(run, store.choose_uri(tracking_uri)).id
     is_folder = RunFolder(Path(run).expanduser()).exists
     if url := address or (None if is_folder else dashboard_from_environment()):
         jobs = _jobs(url)

@@ -70,6 +70,8 @@ def output_file(default: Path, out: str | None, run: str) -> Path:
     """No file is overwritten. A run known by id may have no folder."""
     if out:
         return require_new_file(locations.place(out)).resolve()
-    path = locations.runs_folder() / f"{run}-{default.name}" if lookup.is_run_id(run) else default
+    path = default
+    if lookup.is_in_mlflow(run):
+        path = locations.runs_folder() / f"{lookup.as_file_name(run)}-{default.name}"
     path.parent.mkdir(parents=True, exist_ok=True)
     return unused(path).resolve()

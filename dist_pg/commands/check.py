@@ -1,6 +1,7 @@
 """`check`: an environment's faults, its cost, and how many workers would feed the learner."""
 
 import dataclasses
+import functools
 import math
 import time
 from contextlib import closing
@@ -9,11 +10,13 @@ from typing import Any
 
 from dist_pg.commands._borrowing import borrow
 from dist_pg.envs import inspection
+from dist_pg.envs.kinds import KINDS
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError, with_result
 from dist_pg.experience.delivery import Delivery
 from dist_pg.learning.graphs import CHECKED_UPDATES
 from dist_pg.learning.learner import Learner
+from dist_pg.planning import elsewhere
 from dist_pg.planning.targets import resolve
 from dist_pg.progress import advice, display
 from dist_pg.sampling.sampler import Sampler
@@ -43,7 +46,9 @@ class Report:
 def check(target: str, settings: dict[str, Any]) -> Report:
     config, task = resolve(target, settings)
     borrowed, task = borrow(config, task, tracking_uri=None)
-    found = inspection.inspect(task)
+    inspect = functools.partial(inspection.inspect, task)
+    is_built_once = KINDS[task.kind].is_built_once  # which this process needs for the timing
+    found = elsewhere.in_a_child(inspect, config) if is_built_once else inspect()
     observation, action = _described(task, "observation"), _described(task, "action")
     guesses = advice.guesses(config, task)
     report = Report(

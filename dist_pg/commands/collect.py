@@ -31,7 +31,7 @@ def collect(
     run: str, *, episodes: int, seed: int, out: str | None, tracking_uri: str | None
 ) -> Collection:
     folder, checkpoint = open_run(run, tracking_uri)
-    name = run if lookup.is_run_id(run) else folder.path.name
+    name = lookup.as_file_name(run) if lookup.is_in_mlflow(run) else folder.path.name
     path = locations.place(out) if out else locations.runs_folder() / "datasets" / f"{name}-v{seed}"
     require_unused(path)
     task, weights = task_of(checkpoint, folder), checkpoint.actor_weights()

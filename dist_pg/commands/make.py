@@ -29,7 +29,7 @@ def make(
     Other keywords are laid over its `env_kwargs`.
     """
     name = user_code.name_of(target) if callable(target) else as_text(target)
-    is_run = isinstance(target, Result) or lookup.is_run_id(name) or Path(name).is_dir()
+    is_run = isinstance(target, Result) or lookup.is_in_mlflow(name) or Path(name).is_dir()
     with caller_state.preserved(), granted(trust):
         if is_run:
             folder, checkpoint = open_run(name, tracking_uri)

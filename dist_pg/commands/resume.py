@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from dist_pg.commands._continuing import continue_run, downloaded, require_trusted
+from dist_pg.config.typed import ResumeSettings
 from dist_pg.errors import InputError
 from dist_pg.planning import targets
 from dist_pg.planning.trust import granted
@@ -15,6 +16,7 @@ from dist_pg.storage.run_folder import RunFolder
 from dist_pg.storage.status_report import STALE_SECONDS
 from dist_pg.tracking import lookup, store
 from dist_pg.tracking.mlflow_run import RUN_DIR_TAG, MlflowRun
+from dist_pg.trainer.joining import building_on_the_cluster
 from dist_pg.trainer.result import Result, RunReference, as_text
 
 if TYPE_CHECKING:
@@ -31,7 +33,7 @@ def resume(
     callbacks: "Sequence[Callback | str] | None" = None,
     trust: bool = False,
     tracking_uri: str | None = None,
-    **settings: Any,
+    **settings: Unpack[ResumeSettings],
 ) -> Result:
     """Go on from a run's newest checkpoint. `run` is a folder, an MLflow run id or a `Result`.
 
@@ -40,12 +42,13 @@ def resume(
     allows whatever code someone else's run names.
     """
     named = {"steps": steps, "callbacks": callbacks}
-    settings |= {name: value for name, value in named.items() if value is not None}
+    given = {**settings, **{name: value for name, value in named.items() if value is not None}}
     with caller_state.preserved(), granted(trust):
-        return resume_with(as_text(run), settings, tracking_uri=tracking_uri)
+        return resume_with(as_text(run), given, tracking_uri=tracking_uri)
 
 
 @display.notices()
+@building_on_the_cluster()
 def resume_with(run: str, settings: dict[str, Any], *, tracking_uri: str | None) -> Result:
     found = lookup.locate(run, tracking_uri)
     if isinstance(found, RunFolder):

@@ -53,16 +53,17 @@ def submit(
         raise InputError("Give the cluster's dashboard with --address, or in RAY_ADDRESS.")
     config = targets.without_task(target, settings)
     outline = None
-    if not config.cluster.pip:  # otherwise only the cluster may be able to build the environment
+    if targets.can_be_built_here(config):
         outline = targets.resolve(target, settings)[1].outline
     for setting, run in config.source_runs().items():
-        if not lookup.is_run_id(run):
+        if not lookup.is_in_mlflow(run):
             raise InputError(
-                f"A cluster cannot see this machine's runs; give {setting} as a run id."
+                f"A cluster cannot see this machine's runs; give {setting} as a run id "
+                "or a models:/ name."
             )
     tracking_flags, variables = _tracking(tracking_uri)
     jobs = Jobs(address)
-    jobs.require_same_versions()
+    jobs.require_supported_versions()
 
     file, here = asking.config_file(target), Path.cwd()
     config_folder = file.resolve().parent if file else here
@@ -91,7 +92,7 @@ def resubmit(
 
     tracking_flags, variables = _tracking(tracking_uri)
     jobs = Jobs(address)
-    jobs.require_same_versions()
+    jobs.require_supported_versions()
     stored = _in_mlflow(run, tracking_uri)
     folder = lookup.copy_of(stored)  # That is what the job will run, whatever a folder here has.
     checkpoint = checkpoints.read_newest(folder)
@@ -99,7 +100,9 @@ def resubmit(
     config = targets.again_without_task(checkpoint.config, settings)
     root = Path.cwd()
     if not config.cluster.pip:
-        beside = own_code_folder(config, find_task(config, folders))
+        if targets.can_be_built_here(config):
+            folders = list(find_task(config, folders).folders)
+        beside = own_code_folder(config, folders)
         root = beside if beside and not beside.is_relative_to(root) else root
     flags = [f"--set={name}={json.dumps(value)}" for name, value in settings.items()]
     with tempfile.TemporaryDirectory() as staged:

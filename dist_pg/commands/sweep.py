@@ -182,6 +182,11 @@ def _run_trials(
     # Tune needs a current folder, and Ray may replace a job's own once the job has connected.
     here = folder.path if locations.in_job() else Path.cwd()
     with chdir(here), connect(cpus, torch.cuda.device_count()) as connection:
+        if store.is_on_loopback(uri) and not connection.embedded and placement.has_other_machines():
+            raise InputError(
+                f"A sweep's runs go to other machines, where {store.without_password(uri)} is not "
+                "your MLflow. Give a server that all nodes reach."
+            )
         gpus = placement.trial_gpus(devices, len(indices))
         return tuning.run_all(
             trial,

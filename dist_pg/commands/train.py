@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from dist_pg.commands._continuing import continue_run, downloaded, require_trusted
 from dist_pg.commands._new_run import resolve
@@ -16,6 +16,7 @@ from dist_pg.config import Config
 from dist_pg.config.fields import PER_ATTEMPT
 from dist_pg.config.layers import Settings
 from dist_pg.config.settings import dotted
+from dist_pg.config.typed import TrainSettings
 from dist_pg.distributed.address import has_cluster
 from dist_pg.distributed.embedded import EmbeddedRay
 from dist_pg.envs.task import Task
@@ -28,6 +29,7 @@ from dist_pg.storage import locations
 from dist_pg.storage.run_folder import RunFolder, require_free_for_a_run
 from dist_pg.tracking import lookup, store
 from dist_pg.tracking.mlflow_run import MlflowRun
+from dist_pg.trainer.joining import building_on_the_cluster
 from dist_pg.trainer.result import Result
 
 if TYPE_CHECKING:
@@ -44,7 +46,7 @@ def train(
     callbacks: "Sequence[Callback | str] | None" = None,
     stop_at_return: float | None = None,
     trust: bool = False,
-    **settings: Any,
+    **settings: Unpack[TrainSettings],
 ) -> Result:
     """Train on `target`: a Gymnasium id, `module:EnvId`, a YAML config, a class or a function.
 
@@ -62,12 +64,13 @@ def train(
         )
     name = user_code.name_of(target) if callable(target) else os.fspath(target)
     named = {"callbacks": callbacks, "stop_at_return": stop_at_return}
-    settings |= {key: value for key, value in named.items() if value is not None}
+    given = {**settings, **{key: value for key, value in named.items() if value is not None}}
     with caller_state.preserved(), granted(trust):
-        return start(name, settings, out=out, tracking_uri=tracking_uri)
+        return start(name, given, out=out, tracking_uri=tracking_uri)
 
 
 @display.notices()
+@building_on_the_cluster()
 def start(
     target: str,
     settings: dict[str, Any],

@@ -30,7 +30,7 @@ def ui(run: str | None, tracking_uri: str | None, port: int) -> None:
 
 
 def _store_and_run_id(run: str | None, tracking_uri: str | None) -> tuple[str, str | None]:
-    if run is None or lookup.is_run_id(run):
+    if run is None or lookup.is_in_mlflow(run):
         return store.choose_uri(tracking_uri), run
     folder = lookup.find(run, tracking_uri)
     if not ((link := folder.read_link()) and link.run_id):

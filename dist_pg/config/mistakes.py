@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from dist_pg.config import other_trainers
 from dist_pg.config.fields import Group
 from dist_pg.config.value_types import NotAChoice
 from dist_pg.errors import suggest
@@ -26,6 +27,8 @@ def explain(error: Mapping[str, Any], root: type[Group]) -> str:
     hint = cause.hint if isinstance(cause, NotAChoice) else ""
     if error["type"] == "model_type":
         problem = "should be a group of settings"
+    if name == "policy" and str(error["input"]).endswith("Policy"):  # as in "MlpPolicy"
+        hint = " The kind of network follows from the spaces, so leave that out."
     if error["type"] == "literal_error":
         hint = suggest(str(error["input"]), re.findall("'(.*?)'", error["ctx"]["expected"]))
     return f"{name} {problem}, got {json.dumps(error['input'], default=str)[:80]}.{hint}"
@@ -35,4 +38,6 @@ def nearest_setting(name: str, root: type[Group]) -> str:
     known = [*root.settings(), *root.model_fields]
     leaf = name.rpartition(".")[2]
     misplaced = [full for full in known if full.rpartition(".")[2] == leaf]
-    return f" Did you mean '{misplaced[0]}'?" if misplaced else suggest(name, known)
+    if misplaced:
+        return f" Did you mean '{misplaced[0]}'?"
+    return other_trainers.answer_to(leaf) or suggest(name, known)

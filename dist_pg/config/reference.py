@@ -15,6 +15,20 @@ _ABOUT_CHOSEN = """
 # What the run chose where a setting is auto. Training this file chooses anew, and reads none of
 # these. To hold a value, write it in place of its auto above.
 """
+MAIN_SETTINGS = (
+    "steps",
+    "workers",
+    "seed",
+    "env_kwargs",
+    "gamma",
+    "lr",
+    "stop_at_return",
+    "init_from",
+    "sampling.envs",
+    "policy.hidden",
+    "policy.memory",
+    "evaluation.episodes",
+)
 
 
 class Row(NamedTuple):
@@ -36,6 +50,16 @@ def rows() -> Iterator[Row]:
             changes=f"{changes}, inherited" if traits & INHERITED else changes,
             text=f"{field.description}{listed}",
         )
+
+
+def rows_by_heading() -> dict[str, list[Row]]:
+    by_name = {row.name: row for row in rows()}
+    main = "The settings that matter most, for --set and config files"
+    found = {main: [by_name.pop(name) for name in MAIN_SETTINGS]}
+    for name, row in by_name.items():
+        group = name.rpartition(".")[0]
+        found.setdefault(f"Settings in {group}" if group else "Other settings", []).append(row)
+    return found
 
 
 def markdown_table() -> str:

@@ -20,7 +20,8 @@ from dist_pg.process import interrupts
 from dist_pg.process.variables import environment
 
 TOKEN_ADVICE = (
-    "wants a token, and this machine has none or another. Put the cluster's in RAY_AUTH_TOKEN."
+    "refuses this machine's token. Put the cluster's in RAY_AUTH_TOKEN, with RAY_AUTH_MODE=token. "
+    "For a cluster that has none, set RAY_AUTH_MODE=disabled."
 )
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 _DEFAULT_INLINE_BYTES = 100 * 1024

@@ -43,5 +43,7 @@ class Dashboard:
 
 def _token() -> str | None:
     """From the three places that Ray documents, in its order."""
+    if os.environ.get("RAY_AUTH_MODE") == "disabled":
+        return None
     file = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray/auth_token")
     return os.environ.get("RAY_AUTH_TOKEN") or (file.read_text().strip() if file.exists() else None)

@@ -29,6 +29,8 @@ _SHORT = "/tmp" if os.name == "posix" else None
 # One per process, because Ray caches the first token that it reads.
 _TOKEN = secrets.token_hex(32)
 _HEAD_SETTINGS = {
+    # Workers reserve no GPU here. Before 2.56, Ray would then hide the machine's from them.
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     # Workers start with Ray, not with its first driver, and import while that is busy with torch.
     "RAY_enable_worker_prestart": "1",
     "RAY_preload_python_modules": "gymnasium,mujoco,pydantic.main",

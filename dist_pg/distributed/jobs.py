@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import platform
 import queue
 import shlex
 import threading
@@ -12,7 +11,6 @@ from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from typing import Any
 
-import ray
 import requests
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
@@ -21,6 +19,7 @@ from dist_pg.distributed.dashboard import Dashboard
 from dist_pg.errors import InputError, TrainingError
 from dist_pg.process.variables import environment
 
+OLDEST_RAY, OLDEST_PYTHON = "2.54", "3.11"  # as in pyproject.toml
 _STOP_WAIT = "RAY_JOB_STOP_WAIT_TIME_S"
 _STOP_SECONDS = 90  # Ray's 3 s are too few to send the last checkpoint
 _LOG_TRIES, _STREAM_TRIES = 3, 40
@@ -43,15 +42,15 @@ class Jobs:
         except (requests.RequestException, KeyError, TypeError):
             raise InputError(f"No Ray dashboard answers at {self.url}.") from None
 
-    def require_same_versions(self) -> None:
-        found = self._dashboard.json("/api/v0/cluster_metadata")["data"]
-        theirs = self._ray_version, found["pythonVersion"].rpartition(".")[0]
-        ours = ray.__version__, platform.python_version().rpartition(".")[0]
-        if theirs != ours:
+    def require_supported_versions(self) -> None:
+        """They need not be this machine's: a job takes source code along, and no pickle."""
+        python = self._dashboard.json("/api/v0/cluster_metadata")["data"]["pythonVersion"]
+        if _series(self._ray_version) < _series(OLDEST_RAY) or _series(python) < _series(
+            OLDEST_PYTHON
+        ):
             raise InputError(
-                f"The cluster runs Ray {theirs[0]} on Python {theirs[1]}, and this machine Ray "
-                f"{ours[0]} on Python {ours[1]}. Use Python {theirs[1]} with pip install "
-                f"'ray[default]=={theirs[0]}' here, or rebuild the cluster with these versions."
+                f"The cluster runs Ray {self._ray_version} on Python {python}. dist_pg needs Ray "
+                f"{OLDEST_RAY} and Python {OLDEST_PYTHON}, or later ones."
             )
 
     def submit(
@@ -187,6 +186,10 @@ class Jobs:
             if time.monotonic() > deadline:
                 raise TrainingError(f"Job {job_id} has not ended after {seconds:g} s.")
             time.sleep(_POLL_SECONDS)
+
+
+def _series(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")[:2]))
 
 
 @contextmanager

@@ -19,7 +19,8 @@ from ray.exceptions import RayError, RayTaskError
 from threadpoolctl import threadpool_limits
 
 from dist_pg.config import Config
-from dist_pg.distributed.placement import NOT_SPOT
+from dist_pg.distributed.placement import NOT_SPOT, require_gpus_exist
+from dist_pg.distributed.seats import Seat
 from dist_pg.errors import InputError, LearnerLost, TrainingError, is_from_user_code
 from dist_pg.experience.batch import Batch, grouped
 from dist_pg.experience.snapshot import Snapshot
@@ -58,8 +59,11 @@ class RemoteLearner:
         logging.getLogger("dist_pg").addHandler(self._logged)
         logging.getLogger("dist_pg").setLevel(logging.INFO)
 
-    def placed(self, folders: Sequence[str]) -> None:
+    def placed(self, folders: Sequence[str], seat: Seat | None) -> None:
         """Answers once Ray has found room for this learner. `folders` hold the user's modules."""
+        self._is_given_a_gpu = bool(seat or ray.get_gpu_ids())
+        if seat:
+            seat.take()
         user_code.add_to_path(folders)
 
     def listen(self, size: int) -> tuple[str, int]:
@@ -82,8 +86,8 @@ class RemoteLearner:
         """The second is whether its trial has found the GPU to be of no use."""
         torch.set_num_threads(config.learner.threads)
         threadpool_limits(config.learner.threads, user_api="blas")
-        device = choose_device(config.device if ray.get_gpu_ids() else "cpu")
-        if ray.get_gpu_ids() and device.type != "cuda":
+        device = choose_device(config.device if self._is_given_a_gpu else "cpu")
+        if self._is_given_a_gpu and device.type != "cuda":
             log.warning(
                 "Ray has given the learner a GPU, but torch finds none on that node, so it learns "
                 "on the CPU. Check the driver and torch's build there, or set device: cpu."
@@ -133,7 +137,16 @@ class RemoteLearner:
 
 
 class LearnerGroup(BaseLearner):
-    def __init__(self, config: Config, blueprint: Blueprint, *, gpus: int) -> None:
+    def __init__(
+        self,
+        config: Config,
+        blueprint: Blueprint,
+        *,
+        gpus: int,
+        await_seat: Callable[[], Seat] | None = None,
+    ) -> None:
+        """With `await_seat`, the one learner shares a worker's GPU."""
+        self._await_seat = await_seat
         self.config, self._blueprint = config, ray.put(blueprint)
         self._folders = blueprint.module_folders
         self._remote_class = self._class_with(gpus=gpus)
@@ -143,9 +156,11 @@ class LearnerGroup(BaseLearner):
     def start_from(self, state: LearnerState, while_waiting: Callable[[], None]) -> None:
         self.close()
         self.env_steps, self.version = state.env_steps, state.version
-        self._handles = [self._remote_class.remote() for _ in range(self.config.learners)]
+        seat = self._await_seat() if self._await_seat else None
+        placed = self._remote_class.options(**seat.options) if seat else self._remote_class
+        self._handles = [placed.remote() for _ in range(self.config.learners)]
         try:
-            self._await_room(while_waiting)
+            self._await_room(seat, while_waiting)
             size, shared = self.config.learners, (self.config, self._blueprint, ray.put(state))
             rendezvous = self._ask([self._handles[0].listen.remote(size)]) if size > 1 else None
             ranked = enumerate(self._handles)
@@ -157,7 +172,7 @@ class LearnerGroup(BaseLearner):
         except BaseException:
             self.close()
             raise
-        if spares_gpu:  # Another run may be waiting for it.
+        if spares_gpu and not seat:  # Another run may be waiting for it.
             self._remote_class = self._class_with(gpus=0)
             self.start_from(state, while_waiting)
 
@@ -187,18 +202,22 @@ class LearnerGroup(BaseLearner):
     @staticmethod
     def _class_with(*, gpus: int) -> Any:
         # No CPU is reserved: workers that had taken them all would wait for this learner for ever.
-        options = {"num_cpus": 0, "num_gpus": gpus, "enable_task_events": False}
-        return ray.remote(RemoteLearner).options(label_selector=NOT_SPOT, **options)
+        options: dict[str, Any] = {"num_cpus": 0, "num_gpus": gpus, "enable_task_events": False}
+        return ray.remote(label_selector=NOT_SPOT, **options)(RemoteLearner)
 
-    def _await_room(self, while_waiting: Callable[[], None]) -> None:
-        polls = itertools.count()
+    def _await_room(self, seat: Seat | None, while_waiting: Callable[[], None]) -> None:
+        polls, began = itertools.count(), time.monotonic()
 
         def poll() -> None:
             if next(polls) == _POLLS_BEFORE_NOTICE:
-                log.info("The learner waits for a node that is not spot, or for a free GPU.")
+                log.warning("The learner waits for a node that is not spot, or for a free GPU.")
+            if time.monotonic() - began > self.config.learner.timeout:
+                if seat:
+                    raise LearnerLost("The node of the worker whose GPU it shares is gone.")
+                require_gpus_exist(self.config)
             while_waiting()
 
-        _gather([handle.placed.remote(self._folders) for handle in self._handles], poll)
+        _gather([handle.placed.remote(self._folders, seat) for handle in self._handles], poll)
 
     def _ask(self, answers: list[ray.ObjectRef]) -> Any:
         timeout, began = self.config.learner.timeout, time.monotonic()

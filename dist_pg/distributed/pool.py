@@ -19,6 +19,7 @@ from dist_pg.config import QUEUE_DEPTH, Config, LearnerConfig
 from dist_pg.distributed import messages
 from dist_pg.distributed.connection import Connection
 from dist_pg.distributed.indices import Indices
+from dist_pg.distributed.seats import Seat, needs_of_a_worker
 from dist_pg.distributed.worker import Failure, RolloutWorker
 from dist_pg.envs.protocol import CanResize
 from dist_pg.errors import InputError, TrainingError, summary
@@ -49,6 +50,7 @@ class _Worker:
     failures: int  # of the workers that it replaces, in a row
     stage: Literal["pending", "starting", "sampling", "gone"] = "pending"
     requests: deque[_Request] = field(default_factory=deque)
+    seat: Seat | None = None
     busy_since: float = 0.0
     envs: int = 1  # its share of the run's environments
     indices: list[int] = field(default_factory=list)  # of those that it was last told to have
@@ -77,14 +79,9 @@ class WorkerPool:
         cluster = assignment.config.cluster
         self._variables = connection.worker_variables | cluster.public_variables
         self._while_waiting = while_waiting
-        needs = {
-            "num_cpus": cluster.cpus_per_worker,
-            "num_gpus": cluster.gpus_per_worker,
-            "memory": cluster.memory_per_worker,
-        }
         # Ray's own restart would rerun the constructor, and with it the same random streams.
         options: dict[str, Any] = {"max_restarts": 0, "enable_task_events": False}
-        options |= {"num_cpus": 0} if connection.embedded else needs
+        options |= {"num_cpus": 0} if connection.embedded else needs_of_a_worker(assignment.config)
         self._remote_class = ray.remote(RolloutWorker).options(**options)
         self._numbers, self._indices = itertools.count(), Indices()
         self._keeps_envs = issubclass(assignment.backend.envs, CanResize)
@@ -102,6 +99,29 @@ class WorkerPool:
     @property
     def alive(self) -> int:
         return sum(worker.stage == "sampling" for worker in self._workers)
+
+    @property
+    def seat(self) -> Seat | None:
+        """That of some worker that has one."""
+        return next((worker.seat for worker in self._workers if worker.seat), None)
+
+    def await_seat(self) -> Seat:
+        while not (seat := self.seat):
+            self._take_answer(self._next_answered())
+        return seat
+
+    def awaited(self) -> str:
+        """What keeps a batch from arriving, to follow "Waiting for"."""
+        stages = {worker.stage for worker in self._workers}
+        if "sampling" in stages:
+            return "a batch from the workers"
+        if "starting" in stages:
+            return "the workers to build their environments"
+        if self.is_embedded:
+            return "the workers to start"
+        cluster = self._config.cluster
+        needs = f"{cluster.cpus_per_worker:g} CPUs and {cluster.gpus_per_worker:g} GPUs"
+        return f"room on the cluster for a worker, which takes {needs}"
 
     def resize(self, config: Config) -> None:
         """Workers with no room stay pending, which is what makes Ray's autoscaler add nodes."""
@@ -252,7 +272,7 @@ class WorkerPool:
             self._replace(worker, answer)
             return None
         if worker.stage == "pending":
-            worker.stage, worker.unsent_attributes = "starting", {}
+            worker.stage, worker.seat, worker.unsent_attributes = "starting", answer, {}
             self._share_out_envs()
             started = worker.handle.start.remote(
                 self._assignment,
@@ -265,7 +285,8 @@ class WorkerPool:
                 self._revision,
             )
             worker.requests.append(_Request(started))
-        elif worker.stage == "starting":
+            return None
+        if worker.stage == "starting":
             worker.stage = "sampling"
         else:
             worker.batches += 1

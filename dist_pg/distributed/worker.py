@@ -9,6 +9,7 @@ import cloudpickle
 from threadpoolctl import threadpool_limits
 
 from dist_pg.distributed import messages
+from dist_pg.distributed.seats import Seat
 from dist_pg.errors import EnvironmentExited, InputError, TrainingError
 from dist_pg.experience.delivery import Delivery
 from dist_pg.process.user_code import importing_from
@@ -23,8 +24,9 @@ class Failure:
 
 
 class RolloutWorker:
-    def placed(self) -> None:
+    def placed(self) -> Seat:
         """Answers once Ray has found room for this worker."""
+        return Seat.here()
 
     def start(
         self,

@@ -1,7 +1,8 @@
 """From a target's name to a `Task`: what it names, what kind of simulator that is, its spaces."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -36,11 +37,14 @@ def find(
     secrets: Sequence[str] = (),
     supplied: Sequence[str] | None = None,
     raw_values: bool = True,
+    finds_critic_only: bool = True,
+    elsewhere: Callable[[Recipe, Callable[[], Task]], Task] = lambda _, work: work(),
 ) -> Task:
     """Look `name` up and build it once, so that a wrong id or argument fails at once.
 
     `secrets` names the variables that it needs wherever it is built. `supplied` and `raw_values`
-    are the settings `env_supplied` and `raw_values`.
+    are the settings `env_supplied` and `raw_values`. `elsewhere` does the building, which is all
+    in the function that it gets, in whatever process suits the recipe.
     """
     policy, agents = policy or PolicyConfig(), agents or AgentsConfig()
     with user_code.importing_from(folders):
@@ -59,6 +63,19 @@ def find(
         given_policies=agents.policies,
         frozen=tuple(agents.frozen),
     )
+    options = policy, supplied, raw_values, finds_critic_only and not policy.critic_only
+    return elsewhere(recipe, functools.partial(_examined, name, recipe, *options))
+
+
+def _examined(
+    name: str,
+    recipe: Recipe,
+    policy: PolicyConfig,
+    supplied: Sequence[str] | None,
+    raw_values: bool,
+    finds_critic_only: bool,
+) -> Task:
+    spec, kwargs, action_mask = recipe.spec, recipe.kwargs, recipe.action_mask
     try:
         recipe, env = _with_its_kind(_with_supplied(recipe, supplied))
     except InputError:
@@ -74,6 +91,8 @@ def find(
     kind = KINDS[recipe.kind]
     with caller_state.preserved(), env:
         recipe = dataclasses.replace(recipe, mask_source=masks.source_of(env, action_mask))
+    if finds_critic_only:
+        recipe = dataclasses.replace(recipe, critic_only=kind.critic_only(env))
     within = list(chains(env, builds_remote=True))
     normalizers = running_statistics.known_in(within)
     if raw_values:
@@ -87,7 +106,7 @@ def find(
         masks.require_not_hidden(within)
     if supplied is None or "seed" in supplied:
         kind.require_own_seeds(recipe, env)
-    if (agents.policies or agents.frozen) and not kind.has_many_agents:
+    if (recipe.given_policies or recipe.frozen) and not kind.has_many_agents:
         raise InputError(f"agents.policies and agents.frozen need many agents, and {name} has one.")
     if policy.widest_action_range is None:
         widest = wide_ranges.widest_real_range(recipe.make, spaces, kind.has_many_agents)
@@ -147,10 +166,12 @@ def _with_its_kind(recipe: Recipe) -> tuple[Recipe, gymnasium.Env]:
                 foreign.require_single(made, needs_num_envs=needs_num_envs)
             if kind is _PLAIN and not recipe.takes("num_envs"):  # A simulator may be slow to start.
                 stack.pop_all()
-                spec = dataclasses.replace(recipe.spec, entry_point=lambda **_: made)
-                return recipe, dataclasses.replace(recipe, spec=spec).make()
-    recipe = dataclasses.replace(recipe, kind=kind.name, make_one=kind.finished_one)
-    kind.require_usable(recipe)
+                return recipe, _around(made, recipe)
+            if kind.is_built_once:
+                recipe = _of_kind(kind, recipe)
+                stack.pop_all()
+                return recipe, _around(made, recipe)
+    recipe = _of_kind(kind, recipe)
     try:
         return recipe, recipe.make()
     except TypeError:  # Only a call tells what a function with **kwargs takes.
@@ -161,6 +182,17 @@ def _with_its_kind(recipe: Recipe) -> tuple[Recipe, gymnasium.Env]:
     recipe = dataclasses.replace(recipe, imposed_limit=limit)
     kind.require_usable(recipe)
     return recipe, recipe.make()
+
+
+def _of_kind(kind: Kind, recipe: Recipe) -> Recipe:
+    recipe = dataclasses.replace(recipe, kind=kind.name, make_one=kind.finished_one)
+    kind.require_usable(recipe)
+    return recipe
+
+
+def _around(made: Any, recipe: Recipe) -> gymnasium.Env:
+    spec = dataclasses.replace(recipe.spec, entry_point=lambda **_: made)
+    return dataclasses.replace(recipe, spec=spec).make()
 
 
 def _called_once(recipe: Recipe, factory: Any) -> Any:

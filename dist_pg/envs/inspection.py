@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.utils.env_checker import check_env
 
 from dist_pg.envs import answers, trials
+from dist_pg.envs.kinds import KINDS
 from dist_pg.envs.task import Task
 from dist_pg.errors import InputError, TrainingError, summary
 
@@ -44,7 +45,7 @@ def inspect(task: Task) -> Findings:
         except Exception as error:
             text = str(error) if isinstance(error, InputError | TrainingError) else summary(error)
             findings.faults.append(_with_fix(text))
-    if not findings.faults:
+    if not (findings.faults or KINDS[task.kind].is_built_once):
         findings.warnings += _about_seeds(task)
     findings.warnings = list(dict.fromkeys(findings.warnings))
     return findings

@@ -55,6 +55,8 @@ class Kind(ABC):
     wraps_the_simulator: ClassVar = False
     # `one` takes and gives a dict by agent, and keeps each one's return in `returns`.
     has_many_agents: ClassVar = False
+    # A process may have only one in its life, so nothing builds a second to try it or to resize.
+    is_built_once: ClassVar = False
 
     def spec_for(self, target: str, kwargs: dict[str, Any]) -> EnvSpec | None:
         """For a kind whose targets have a prefix of their own, as `envpool:` is."""
@@ -77,6 +79,10 @@ class Kind(ABC):
     def how_to_limit(self, recipe: Recipe) -> str:
         """`finished_one` cuts the episodes of a simulator that does not take this itself."""
         return f"Set env_kwargs.{LIMIT_KEY}"
+
+    def critic_only(self, env: gymnasium.Env) -> tuple[str, ...]:
+        """The observation's keys that the actor must not read, unless the user lists them."""
+        return ()
 
     def after_trial(self, recipe: Recipe, env: gymnasium.Env, spaces: Spaces) -> Recipe:
         """With what only playing the simulator can tell. `env` is as for `traits`."""

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from dist_pg.envs import masks
+from dist_pg.envs.vec_env import VecEnvAsVector
 from dist_pg.envs.wrapping import layers, set_on_owner
 from dist_pg.errors import InputError
 from dist_pg.spaces import MASK_KEY
@@ -106,7 +107,8 @@ class Simulator:
         if holds_single_envs(base) and all(base.call("has_wrapper_attr", name)):
             base.set_attr(name, [copy.deepcopy(value) for _ in range(self.count)])
         else:
-            set_on_owner(self.env, name, value)
+            within = base.owners if isinstance(base, VecEnvAsVector) else ()
+            set_on_owner(next((x for x in within if name in dir(x)), self.env), name, value)
 
     def _with_masks(
         self, observation: Any, info: Info, moved: np.ndarray, due: np.ndarray

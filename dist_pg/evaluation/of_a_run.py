@@ -6,11 +6,13 @@ from dist_pg.evaluation.in_environment import Evaluation
 from dist_pg.policies.player import Cast
 
 
-def evaluate(cast: Cast, stage: Stage, episodes: int, *, is_self_play: bool) -> Evaluation:
+def evaluate(
+    cast: Cast, stage: Stage, episodes: int, baseline: Cast | None = None, *, is_self_play: bool
+) -> Evaluation:
     if not is_self_play:
-        return in_environment.evaluate(cast, stage, episodes)
+        return in_environment.evaluate(cast, stage, episodes, baseline)
     sides = [frozenset([player]) for player in stage.task.players]
-    return matches.play(cast, random_cast(stage.task), stage, sides, episodes)
+    return matches.play(cast, random_cast(stage.task), stage, sides, episodes, baseline)
 
 
 def metrics(found: Evaluation) -> dict[str, float]:

@@ -5,7 +5,9 @@ import itertools
 import math
 import os
 import sys
+import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from dist_pg.envs import answers
+from dist_pg.envs.kinds import KINDS
 from dist_pg.envs.playing import play_episode
 from dist_pg.envs.protocol import COMMAND_INDEX
 from dist_pg.envs.task import Task
@@ -36,36 +39,41 @@ def film(
     since_progress: bool = False,
     cancel: threading.Event | None = None,
     index: int = COMMAND_INDEX,
+    call: Callable[..., Any] = child_process.call,
 ) -> int:
     """Returns the number of frames. MuJoCo picks its OpenGL at import, so each try is a process."""
     require_extra("video", "imageio_ffmpeg")
-    with task.make(index) as env:
-        if "rgb_array" not in env.metadata.get("render_modes", []):
-            raise InputError(f"{task.name} has no render mode rgb_array in its metadata.")
-    headless = ["egl", "osmesa", "disable"] if sys.platform == "linux" else [""]
-    partial, failures = path.with_name(f".{path.name}"), []
-    path.parent.mkdir(parents=True, exist_ok=True)
+    headless, failures = ["egl", "osmesa", "disable"] if sys.platform == "linux" else [""], []
+    work = functools.partial(_video, cast, task, steps, seed, index)
+    limits = {"timeout": timeout, "since_progress": since_progress, "cancel": cancel}
     for backend in [os.environ["MUJOCO_GL"]] if "MUJOCO_GL" in os.environ else headless:
-        work = functools.partial(_write_video, cast, task, partial, steps, seed, index)
         variables = {"MUJOCO_GL": backend, "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
         try:
-            frames = child_process.call(
-                work,
-                timeout=timeout,
-                since_progress=since_progress,
-                variables=variables,
-                cancel=cancel,
-            )
+            frames, content = call(work, variables=variables, **limits)
         except TrainingError as error:
             failures.append(str(error))
-            partial.unlink(missing_ok=True)
-        else:
-            partial.replace(path)
-            return frames
+            continue
+        if not frames:
+            raise InputError(f"{task.name} has no render mode rgb_array in its metadata.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (partial := path.with_name(f".{path.name}")).write_bytes(content)
+        partial.replace(path)
+        return frames
     raise TrainingError(
         f"rendering failed ({failures[0]}). Without a display, MuJoCo needs EGL or OSMesa: "
         "on Debian, apt-get install libosmesa6"
     )
+
+
+def _video(cast: Cast, task: Task, steps: int, seed: int, index: int) -> tuple[int, bytes]:
+    """The frames and the file's content. There are none if the environment cannot be drawn."""
+    if not KINDS[task.kind].is_built_once:
+        with task.make(index) as env:
+            if "rgb_array" not in env.metadata.get("render_modes", []):
+                return 0, b""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "video")
+        return _write_video(cast, task, path, steps, seed, index), path.read_bytes()
 
 
 def _write_video(cast: Cast, task: Task, path: Path, steps: int, seed: int, index: int) -> int:

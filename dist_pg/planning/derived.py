@@ -78,6 +78,10 @@ def _action_range(config: Config, task: Outline) -> Settings:
     return {"policy.widest_action_range": task.spaces.guesses.widest_action_range}
 
 
+def _critic_only(config: Config, task: Outline) -> Settings:
+    return {"policy.critic_only": list(task.spaces.critic_only)}
+
+
 def _exploration(config: Config, task: Outline) -> Settings:
     """Among many entries, what one's noise costs is too hard to measure, so its std barely moves.
 
@@ -129,6 +133,7 @@ FOR_THE_TASK = (
     _widths,
     _scaling_with_width,
     _action_range,
+    _critic_only,
     _exploration,
     _pixels,
     _league,

@@ -1,5 +1,6 @@
 """From a target and settings to a checked config and environment."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from dist_pg.config.layers import nested
 from dist_pg.config.settings import dotted
 from dist_pg.envs import finding
 from dist_pg.envs.task import Task
-from dist_pg.planning import asking, trust
+from dist_pg.planning import asking, elsewhere, trust
 from dist_pg.planning.choosing import choose, for_resume
 from dist_pg.planning.fit import require_suited
 from dist_pg.process import secret_values, user_code
@@ -51,6 +52,11 @@ def resolve_again(
     config = for_resume(stored(task.outline), settings, task.outline)
     require_suited(config, task)
     return config, task
+
+
+def can_be_built_here(config: Config) -> bool:
+    """For a job. Its packages, or the GPU that its simulator needs, may be only on the cluster."""
+    return not (config.cluster.pip or config.cluster.gpus_per_worker)
 
 
 def again_without_task(stored: Config, settings: Mapping[str, Any]) -> Config:
@@ -99,6 +105,8 @@ def _build(config: Config, module_folders: Sequence[str]) -> Task:
         secrets=[*config.secret_variables(), *cluster.env_vars.keys() - cluster.public_variables],
         supplied=config.env_supplied,
         raw_values=config.raw_values,
+        finds_critic_only="policy.critic_only" in config.on_auto,
+        elsewhere=functools.partial(elsewhere.examined, config),
     )
 
 
@@ -118,7 +126,7 @@ def evaluation_task(config: Config, task: Task) -> Task:
     return found
 
 
-def own_code_folder(config: Config, task: Task) -> Path | None:
+def own_code_folder(config: Config, module_folders: Sequence[str]) -> Path | None:
     """The folder that a cluster needs; None if all the run's code is installed."""
-    folders = (user_code.folder_of(name, task.folders) for name in config.own_code())
+    folders = (user_code.folder_of(name, module_folders) for name in config.own_code())
     return next(filter(None, folders), None)

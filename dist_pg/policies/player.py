@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from dist_pg.config import PolicyConfig
-from dist_pg.errors import InputError
+from dist_pg.errors import InputError, in_user_code
 from dist_pg.experience.snapshot import Weights
 from dist_pg.policies.numpy_policy import NumpyPolicy
 from dist_pg.spaces import Spaces
@@ -66,16 +66,31 @@ class RandomPlayer:
         return one_at_random(self.spaces.of_actor, observation, generator)
 
 
-Cast = Mapping[str, Player | RandomPlayer]  # by policy
+@dataclass(frozen=True)
+class RulePlayer:
+    """The user's own function of the observation."""
+
+    rule: Callable[[Any], Any]
+
+    def for_episode(self) -> Self:
+        return self
+
+    def act(self, observation: Any, generator: np.random.Generator) -> Any:
+        with in_user_code():
+            return self.rule(observation)
+
+
+AnyPlayer = Player | RandomPlayer | RulePlayer
+Cast = Mapping[str, AnyPlayer]  # by policy
 
 
 class TeamPlayer:
     """For one episode. Each agent has its own memory, and keeps it while it pauses."""
 
-    def __init__(self, player_of: Callable[[Any], Player | RandomPlayer | None]) -> None:
+    def __init__(self, player_of: Callable[[Any], AnyPlayer | None]) -> None:
         """An agent with no player is left out."""
         self._player_of = player_of
-        self._players: dict[Any, Player | RandomPlayer] = {}
+        self._players: dict[Any, AnyPlayer] = {}
 
     def act(self, present: Any, generator: np.random.Generator) -> dict[Any, Any]:
         """`present` has observations by agent, and in `beginning` those whose episodes begin."""

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,15 +15,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import cloudpickle
+import psutil
 
 from dist_pg.errors import TrainingError, summary
 
 T = TypeVar("T")
-_NICENESS = 10
+_LOW_PRIORITY = getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10)
 _SERVE = f"from {__name__} import serve; serve()"
 _SIGN_SECONDS = 0.1
 
-_progress_descriptor: int | None = None  # in the child
+_progress_file: Path | None = None  # in the child
 _signed_at = 0.0
 
 
@@ -41,6 +43,7 @@ def call(
     since_progress: bool = False,
     variables: dict[str, str] | None = None,
     cancel: threading.Event | None = None,
+    setting: str = "evaluation.timeout",
 ) -> T:
     """Only these two processes ever see the pickles, through files that have no name.
 
@@ -52,16 +55,16 @@ def call(
         tempfile.TemporaryFile() as request,
         tempfile.TemporaryFile() as answer,
         tempfile.TemporaryFile() as output,
-        tempfile.TemporaryFile() as progress,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
     ):
         try:
             cloudpickle.dump(work, request)
         except (pickle.PicklingError, TypeError) as error:
             raise CannotBeSent(f"it cannot be sent to another process: {summary(error)}") from None
         request.seek(0)
+        (progress := Path(folder, "progress")).touch()
         process = subprocess.Popen(
-            [sys.executable, "-c", _SERVE, str(os.getpid()), str(progress.fileno())],
-            pass_fds=[progress.fileno()],
+            [sys.executable, "-c", _SERVE, str(os.getpid()), str(progress)],
             stdin=request,
             stdout=answer,
             stderr=output,
@@ -71,15 +74,14 @@ def call(
         try:
             deadline, signs = time.monotonic() + timeout, 0
             while process.poll() is None:
-                if since_progress and (now := os.fstat(progress.fileno()).st_size) > signs:
+                if since_progress and (now := progress.stat().st_size) > signs:
                     deadline, signs = time.monotonic() + timeout, now
                 if time.monotonic() > deadline or (cancel and cancel.is_set()):
                     fault = "stood still for" if since_progress else "took more than"
-                    raise TookTooLong(f"it {fault} {timeout:.3g} s; see evaluation.timeout")
+                    raise TookTooLong(f"it {fault} {timeout:.3g} s; see {setting}")
                 time.sleep(0.05)
         finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)  # with whatever the environment has started
+            _kill_with_descendants(process.pid, is_alive=process.returncode is None)
             process.wait()
         answer.seek(0)
         output.seek(max(output.tell() - 2000, 0))
@@ -93,24 +95,41 @@ def call(
 def note_progress() -> None:
     """Cheap enough for every step of a simulator. Outside a child process it does nothing."""
     global _signed_at
-    if _progress_descriptor is not None and time.monotonic() - _signed_at >= _SIGN_SECONDS:
+    if _progress_file and time.monotonic() - _signed_at >= _SIGN_SECONDS:
         _signed_at = time.monotonic()
-        os.write(_progress_descriptor, b".")
+        with _progress_file.open("ab") as file:
+            file.write(b".")
 
 
-def _end_with(parent: int) -> None:
+def _kill_with_descendants(pid: int, *, is_alive: bool) -> None:
+    """Only a process group, which Windows lacks, also holds those whose parent has died."""
+    if hasattr(os, "killpg"):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+    elif is_alive:
+        with suppress(psutil.Error):
+            for each in *psutil.Process(pid).children(recursive=True), psutil.Process(pid):
+                with suppress(psutil.Error):
+                    each.kill()
+
+
+def _end_with(parent: psutil.Process) -> None:
     """A parent that is killed outright cannot end this process, nor what that has started."""
-    while os.getppid() == parent:
-        time.sleep(1)
-    os.killpg(0, signal.SIGKILL)
+    with suppress(psutil.NoSuchProcess):
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(1)
+    assert _progress_file
+    shutil.rmtree(_progress_file.parent, ignore_errors=True)
+    _kill_with_descendants(os.getpid(), is_alive=True)
 
 
 def serve() -> None:
     """The child's side."""
-    global _progress_descriptor
-    parent, _progress_descriptor = map(int, sys.argv[1:])
+    global _progress_file
+    parent, _progress_file = psutil.Process(int(sys.argv[1])), Path(sys.argv[2])
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()
-    os.nice(_NICENESS)
+    with suppress(psutil.AccessDenied):  # It may be lower already.
+        psutil.Process().nice(_LOW_PRIORITY)
     with os.fdopen(os.dup(1), "wb") as results:
         os.dup2(2, 1)  # whatever the environment prints
-        pickle.dump(pickle.load(sys.stdin.buffer)(), results)
+        cloudpickle.dump(pickle.load(sys.stdin.buffer)(), results)

@@ -95,11 +95,13 @@ class Sampler:
 
     def resize(self, count: int, first_index: int = FIRST_TRAINING_INDEX) -> None:
         """The environments that stay go on with their episodes. A simulator that has to be built
-        anew first finishes all that are under way.
+        anew first finishes all that are under way, and one that cannot be keeps its size.
 
         Those that are built get indices from `first_index` on.
         """
         if count == (self._rebuild.count if self._rebuild else self._count):
+            return
+        if KINDS[self._task.kind].is_built_once:
             return
         if isinstance(self._envs, CanResize):
             kept, self._count = min(count, self._count), count

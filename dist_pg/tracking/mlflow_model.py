@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from dist_pg.errors import InputError
@@ -15,16 +16,15 @@ from dist_pg.process import user_code
 from dist_pg.storage import checkpoints
 from dist_pg.storage.checkpoints import Checkpoint
 from dist_pg.storage.served_policy import CODE_FILE
-from dist_pg.tracking import model_code, store
+from dist_pg.tracking import model_code, registry, store
 
 _NEEDS = ("filelock", "gymnasium", "numpy", "pydantic", "ruamel.yaml", "safetensors", "torch")
 _LOADER = "dist_pg_model_loader"
 
 
-def save(
-    checkpoint: Checkpoint, module_folders: Sequence[str], path: Path, *, signed: bool = False
-) -> None:
-    """Databricks registers only models with a signature. One makes MLflow insist on exact types."""
+def save(whole: Checkpoint, policy: str | None, module_folders: Sequence[str], path: Path) -> None:
+    """`policy` names one of several."""
+    checkpoint = whole.only(policy)
     network = checkpoint.config.policy.network or ""
     if not user_code.is_importable(network):
         raise InputError("policy.network has no import path. Move the class into a module.")
@@ -37,32 +37,37 @@ def save(
         data.mkdir()
         shutil.copy(Path(__file__).with_name("model_loader.py"), loader)
         checkpoints.write(checkpoint, data / "policy.safetensors")
+        if whole.named_policies or whole.league:
+            checkpoints.write(whole, data / registry.WHOLE_CHECKPOINT)  # for `models:/` as a run
         model_code.write_zip(network, module_folders, data / CODE_FILE)
         mlflow.pyfunc.save_model(
-            whole := f"{temporary}/model",
+            saved := f"{temporary}/model",
             loader_module=_LOADER,
             data_path=str(data),
             code_paths=[str(loader)],
-            signature=_signature(checkpoint) if signed else None,
+            **_described(checkpoint),
             pip_requirements=[f"{name}=={version}" for name, version in versions.items()],
         )
         shutil.rmtree(path, ignore_errors=True)
-        shutil.move(whole, path)
+        shutil.move(saved, path)
 
 
-def _signature(checkpoint: Checkpoint) -> Any:
+def _described(checkpoint: Checkpoint) -> dict[str, Any]:
+    """MLflow would refuse float64 for a float32 input, and the other way round. So the signature
+    leaves the inputs' types open, which takes their shapes along; the metadata has those."""
     from mlflow.models import ModelSignature
     from mlflow.types import Schema, TensorSpec
 
-    def schema(names: list[str], examples: Sequence[torch.Tensor]) -> Schema:
-        specs = [
-            TensorSpec(each.numpy().dtype, (-1, *each.shape[1:]), name if names[1:] else None)
-            for name, each in zip(names, examples, strict=True)
-        ]
-        return Schema([*specs])
-
     policy = ExportedPolicy(checkpoint.networks().actor, checkpoint.spaces)
-    inputs = policy.example(1)
+    inputs = dict(zip(policy.input_names, policy.example(1), strict=True))
     with torch.no_grad():
-        outputs = policy(*inputs)
-    return ModelSignature(schema(policy.input_names, inputs), schema(policy.output_names, outputs))
+        outputs = dict(zip(policy.output_names, policy(*inputs.values()), strict=True))
+    taken = [TensorSpec(np.dtype(object), (-1,), name) for name in inputs]
+    given = [
+        TensorSpec(each.numpy().dtype, (-1, *each.shape[1:]), name if len(outputs) > 1 else None)
+        for name, each in outputs.items()
+    ]
+    return {
+        "signature": ModelSignature(Schema([*taken]), Schema([*given])),
+        "metadata": {"input_shapes": {name: [-1, *x.shape[1:]] for name, x in inputs.items()}},
+    }

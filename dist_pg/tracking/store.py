@@ -1,6 +1,7 @@
 """Which MLflow store a run uses, and a quiet client for it."""
 
 import hashlib
+import importlib.metadata
 import logging
 import os
 import re
@@ -15,6 +16,7 @@ from urllib.parse import unquote, urlsplit
 from filelock import FileLock
 
 from dist_pg.errors import InputError
+from dist_pg.process.variables import environment
 from dist_pg.storage import locations
 from dist_pg.tracking import moved_store
 
@@ -30,6 +32,7 @@ NO_USE_TO_A_JOB = (
 # Without this in a link, the UI opens on its pages for language models.
 TRAINING_VIEW = "?workflowType=machine_learning"
 _SQLITE = "sqlite:///"
+_RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks")
 
 # MLflow reads these as it is imported or called. The user's own values win.
@@ -39,7 +42,7 @@ ENVIRONMENT = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
     # By default one call to a dead server blocks for minutes; the tracker retries by itself.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    _RETRIES: "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
 }
 
@@ -57,10 +60,10 @@ def choose_uri(given: str | None) -> str:
     if sqlite_file(uri):
         return relocated(uri, Path.resolve)
     scheme = re.match(r"(\w+)(\+\w+)?://.", uri)
-    if uri != "databricks" and not (scheme and scheme[1] in _SCHEMES):
+    if uri != "databricks" and not (scheme and scheme[1] in _SCHEMES) and not _is_a_plugins(uri):
         raise InputError(
             f"The tracking URI '{without_password(uri)}' should be http(s)://HOST:PORT, "
-            "sqlite:///FILE, another database's URI, or none."
+            "sqlite:///FILE, another database's URI, one of an installed MLflow plugin, or none."
         )
     return uri
 
@@ -72,7 +75,19 @@ def is_required() -> bool:
 
 def is_shared(uri: str) -> bool:
     """Whether other machines can reach it, and its artifacts."""
-    return is_server(uri) or is_databricks(uri)
+    return is_server(uri) or is_databricks(uri) or _is_a_plugins(uri)
+
+
+def _is_a_plugins(uri: str) -> bool:
+    """Such as Azure ML's `azureml://` and SageMaker's `arn:`."""
+    scheme = uri.partition(":")[0]
+    if scheme == uri or scheme.partition("+")[0] in (*_SCHEMES, "file"):
+        return False
+    return scheme in importlib.metadata.entry_points(group="mlflow.tracking_store").names
+
+
+def is_on_loopback(uri: str) -> bool:
+    return is_server(uri) and urlsplit(uri).hostname in ("localhost", "127.0.0.1", "::1")
 
 
 def is_databricks(uri: str) -> bool:
@@ -127,9 +142,19 @@ def quiet_mlflow() -> None:
         os.environ.setdefault(name, value)
 
 
+def retrying() -> AbstractContextManager[object]:
+    """For a question that nobody will ask again. MLflow backs off, and heeds `Retry-After`."""
+    quiet_mlflow()
+    is_ours = os.environ[_RETRIES] == ENVIRONMENT[_RETRIES]
+    return environment(
+        {_RETRIES: "3", "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1"} if is_ours else {}
+    )
+
+
 def connect(uri: str) -> "MlflowClient":
     quiet_mlflow()
     from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
 
     logging.getLogger("alembic").setLevel(logging.ERROR)
     with _exclusively(uri):
@@ -138,10 +163,24 @@ def connect(uri: str) -> "MlflowClient":
             with tempfile.TemporaryDirectory(prefix=".", dir=database.resolve().parent) as aside:
                 MlflowClient(sqlite_uri(made := Path(aside) / "mlflow.db"))
                 made.replace(database.resolve())
-        client = MlflowClient(uri)
+        try:
+            client = MlflowClient(uri)
+        except MlflowException as error:
+            if "schema" not in str(error):
+                raise
+            raise _other_schema(uri) from None
         if database:
             moved_store.follow(database.resolve())
     return client
+
+
+def _other_schema(uri: str) -> InputError:
+    shown, version = without_password(uri), importlib.metadata.version("mlflow")
+    return InputError(
+        f"Another version of MLflow than this one, {version}, has made the store {shown}. "
+        "If it was a later one, upgrade MLflow. Otherwise back the store up, and run: "
+        f"mlflow db upgrade {shown}"
+    )
 
 
 def experiment_id(client: "MlflowClient", uri: str, name: str) -> str:

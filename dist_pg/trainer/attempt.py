@@ -4,6 +4,7 @@ This file only says in which order things happen. Each role is in a file beside 
 """
 
 import dataclasses
+import functools
 import logging
 import shlex
 from collections import Counter
@@ -17,7 +18,6 @@ from dist_pg.progress import advice, display
 from dist_pg.progress.meter import Meter
 from dist_pg.storage import plain_data
 from dist_pg.storage.run_folder import RunFolder
-from dist_pg.tracking import store
 from dist_pg.trainer import last_artifacts, loop, machine, processes
 from dist_pg.trainer.beginning import Beginning
 from dist_pg.trainer.callbacks import Callbacks
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 class Attempt:
     def __init__(self, beginning: Beginning, folder: RunFolder, tracking_uri: str) -> None:
         assignment, config = beginning.assignment, beginning.assignment.config
-        self._beginning, self._folder, self._tracking_uri = beginning, folder, tracking_uri
+        self._beginning, self._folder = beginning, folder
         self._state = state = RunState(
             assignment, config, beginning.learner, Meter(beginning.totals), beginning.league
         )
@@ -77,7 +77,10 @@ class Attempt:
                 else:
                     state, task = self._state, self._beginning.evaluation_task
                     frozen = state.assignment.borrowed.frozen_cast(task.policies, task.frozen)
-                    evaluator = Evaluator(state.config, task, self._folder, state.meter, frozen)
+                    call = functools.partial(processes.call_beside_a_worker, state)
+                    evaluator = Evaluator(
+                        state.config, task, self._folder, state.meter, frozen, call
+                    )
                     self._start(workers, embedded)
                     self._train(evaluator)
         except BaseException as error:
@@ -124,6 +127,7 @@ class Attempt:
                 if checkpoints.newest.state.env_steps < state.learner.env_steps:
                     step = f"{checkpoints.newest.state.env_steps:,}"
                     log.warning("An update failed, so the newest checkpoint is of step %s.", step)
+            self._watch.is_training = False
             evaluator.finish(checkpoints.current, self._save_last_artifacts, self._watch.tick)
             evaluator.compare_with_random(state.config, self._watch.tick)
         checkpoints.save()  # again, with the last evaluation's outcome
@@ -183,8 +187,7 @@ class Attempt:
     def _save_last_artifacts(self) -> None:
         if self._state.config.run.log_model:
             folders = self._state.assignment.task.folders
-            signed = store.is_databricks(self._tracking_uri)
-            last_artifacts.save(self._checkpoints.newest, self._folder, folders, signed=signed)
+            last_artifacts.save(self._checkpoints.newest, self._folder, folders)
 
     def _conclude(self, error: BaseException | None) -> None:
         try:

@@ -50,9 +50,19 @@ class Evaluator:
     """The playing happens in other processes. A thread waits for them, one job at a time."""
 
     def __init__(
-        self, config: Config, task: Task, folder: RunFolder, meter: Meter, frozen: Cast
+        self,
+        config: Config,
+        task: Task,
+        folder: RunFolder,
+        meter: Meter,
+        frozen: Cast,
+        call: Callable[..., Any],
     ) -> None:
-        """Make it before the environments start, since it learns from that how slow they are."""
+        """Make it before the environments start, since it learns from that how slow they are.
+
+        `call` is `child_process.call`, or its like on another node.
+        """
+        self._call = call
         self._config, self._task, self._folder, self._meter = config, task, folder, meter
         self._evaluating, self._filming = config.evaluation.episodes > 0, config.evaluation.video
         self._thread, self._cancel = ThreadPoolExecutor(1), threading.Event()
@@ -155,7 +165,7 @@ class Evaluator:
         if not self._random or self._random[0] != attributes:
             stage = self._stage(self._task_with(attributes))
             play = functools.partial(random_play.evaluate, self._frozen, stage)
-            played = self._thread.submit(lambda: child_process.call(play, **self._limits()))
+            played = self._thread.submit(lambda: self._call(play, **self._limits()))
             self._random = attributes, played
         return self._random[1]
 
@@ -232,7 +242,7 @@ class Evaluator:
         play = functools.partial(
             of_a_run.evaluate, cast, stage, episodes, is_self_play=self._is_self_play
         )
-        return play() if in_this_process else child_process.call(play, **self._limits())
+        return play() if in_this_process else self._call(play, **self._limits())
 
     def _film(self, cast: Cast, task: Task, step: int) -> None:
         """What keeps one video from being made, such as a missing library, keeps all."""
@@ -244,6 +254,7 @@ class Evaluator:
                 steps=self._config.evaluation.video_steps,
                 seed=self._config.seed,
                 index=EVALUATION_INDEX,
+                call=self._call,
                 **self._limits(),
             )
         except Exception as error:

@@ -13,18 +13,14 @@ from dist_pg.tracking import mlflow_model
 log = logging.getLogger(__name__)
 
 
-def save(
-    checkpoint: Checkpoint, folder: RunFolder, module_folders: Sequence[str], *, signed: bool
-) -> None:
+def save(checkpoint: Checkpoint, folder: RunFolder, module_folders: Sequence[str]) -> None:
     for name in checkpoint.learning:
         own, suffix = checkpoint.only(name), f"-{name}" if checkpoint.named_policies else ""
         with _optional("plot of its weights"):
             sums = {key: each.numpy() for key, each in own.state.part("profile").items()}
             plots.draw_weights(sums, folder.artifacts / f"plots/weights{suffix}.png")
         with _optional("MLflow model"):
-            mlflow_model.save(
-                own, module_folders, folder.artifacts / f"model{suffix}", signed=signed
-            )
+            mlflow_model.save(checkpoint, name, module_folders, folder.artifacts / f"model{suffix}")
 
 
 @contextmanager

@@ -1,25 +1,19 @@
 """Where an attempt samples and learns: in this process, or on Ray. `stack` ends what is started."""
 
-import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
-import torch
-
-from dist_pg.distributed import bundle
-from dist_pg.distributed.address import has_cluster
 from dist_pg.distributed.embedded import EmbeddedRay, import_ray
-from dist_pg.planning import targets
-from dist_pg.process import interrupts
+from dist_pg.errors import TrainingError
+from dist_pg.planning import elsewhere
+from dist_pg.process import child_process, interrupts
 from dist_pg.sampling.sources import InProcess
-from dist_pg.storage import locations
 from dist_pg.trainer.beginning import Beginning
+from dist_pg.trainer.joining import connect_for
 from dist_pg.trainer.run_state import RunState
 
-if TYPE_CHECKING:
-    from dist_pg.distributed.connection import Connection
+T = TypeVar("T")
 
 
 def start_in_process(state: RunState, env_attributes: Mapping[str, Any], stack: ExitStack) -> None:
@@ -43,29 +37,40 @@ def start_on_ray(
     from dist_pg.distributed.pool import WorkerPool
 
     config, task = state.config, state.assignment.task
-    connection = _connect(state, embedded, stack)
-    # The learner first: two runs, one with the GPU and one with the CPUs, would deadlock.
-    needs_placing = not connection.embedded or config.learners > 1
-    if needs_placing and (gpus := placement.learner_gpus(config)) is not None:
+    connection = connect_for(config, task.folders, embedded, stack)
+
+    def start_workers() -> WorkerPool:
+        pool = WorkerPool(state.assignment, connection, while_waiting)
+        state.source = state.pool = stack.enter_context(closing(pool))
+        pool.set_env(env_attributes, revision=0)
+        return pool
+
+    def start_learners(**placing: Any) -> None:
         seed = state.assignment.seeds.minibatches()
         blueprint = Blueprint(task.learning, seed, beginning.guides, task.folders, task.mirror)
-        group = stack.enter_context(closing(LearnerGroup(config, blueprint, gpus=gpus)))
+        group = stack.enter_context(closing(LearnerGroup(config, blueprint, **placing)))
         learned = state.learner.state()
         assert learned
         group.start_from(learned, while_waiting)
         state.learner = group
-    pool = stack.enter_context(closing(WorkerPool(state.assignment, connection, while_waiting)))
-    state.source = state.pool = pool
-    pool.set_env(env_attributes, revision=0)
+
+    if not connection.embedded and placement.shares_a_workers_gpu(config):
+        start_learners(gpus=0, await_seat=start_workers().await_seat)
+        return
+    # The learner first: two runs, one with the GPU and one with the CPUs, would deadlock.
+    needs_placing = not connection.embedded or config.learners > 1
+    if needs_placing and (gpus := placement.learner_gpus(config)) is not None:
+        start_learners(gpus=gpus)
+    start_workers()
 
 
-def _connect(state: RunState, embedded: EmbeddedRay | None, stack: ExitStack) -> "Connection":
-    from dist_pg.distributed.connection import connect
+def call_beside_a_worker(state: RunState, work: Callable[[], T], **limits: Any) -> T:
+    """`child_process.call`, on a worker's node and GPU if the simulator may need those."""
+    pool, task = state.pool, state.assignment.task
+    if not pool or pool.is_embedded or not elsewhere.is_only_for_workers(task, state.config):
+        return child_process.call(work, **limits)
+    from dist_pg.distributed import seats
 
-    config, shipped = state.config, None
-    own_code = targets.own_code_folder(config, state.assignment.task)
-    if own_code and has_cluster() and not locations.in_job():
-        staged = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        shipped = bundle.stage(own_code, config.cluster.include, staged)
-    gpus = torch.cuda.device_count() if config.learners > 1 else 0
-    return stack.enter_context(connect(config.worker_count, gpus, shipped, launched=embedded))
+    if not (seat := pool.seat):
+        raise TrainingError("no worker has a place on the cluster")
+    return seats.call(work, state.config, task.folders, seat, **limits)

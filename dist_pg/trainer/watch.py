@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dist_pg.errors import InputError, TrainingError
+from dist_pg.progress.waiting import Waiting
 from dist_pg.storage.run_folder import RunFolder
 from dist_pg.tracking.tracker import Tracker
 from dist_pg.trainer.reporter import Reporter
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class Watch:
+    is_training = True  # What is waited for afterwards says so itself.
+
     def __init__(
         self,
         state: RunState,
@@ -33,6 +36,7 @@ class Watch:
         self._steering, self._reporter = steering, reporter
         self._ticked_at = self._steered_at = -math.inf
         self._current_folder = Path.cwd()
+        self._waiting, self._version = Waiting(self._awaited), state.learner.version
 
     def tick(self) -> None:
         """Call often: after each update, and while waiting for workers or learners."""
@@ -41,6 +45,10 @@ class Watch:
         if now - self._ticked_at < TICK_SECONDS:
             return
         self._ticked_at = now
+        if self._version != state.learner.version:
+            self._version = state.learner.version
+            self._waiting.end()
+        self._waiting.say()
         if self._tracker.superseded:
             raise TrainingError("A later attempt has taken this run over, so this one stops.")
         if self._folder.take_request("stop"):
@@ -55,6 +63,10 @@ class Watch:
             self._steered_at = now
             self._steering.follow(*shares)
         self._reporter.report("RUNNING")
+
+    def _awaited(self) -> str | None:
+        pool = self._state.pool
+        return pool.awaited() if pool and self.is_training else None
 
     def _follow_current_folder(self) -> None:
         """Nodes that share a disk each replace a job's folder as they join it."""

@@ -1,7 +1,7 @@
 """A cluster of a head and two nodes that claim a GPU each, one of them spot. Two CPUs in all."""
 
+import json
 import os
-import platform
 import shlex
 import subprocess
 import sys
@@ -15,9 +15,11 @@ from ray.cluster_utils import Cluster
 from ray.job_submission import JobSubmissionClient
 
 import dist_pg
+from dist_pg.distributed import jobs
 from dist_pg.distributed.embedded import sealing_variables
 from dist_pg.distributed.jobs import Jobs
 from dist_pg.distributed.learners import LearnerGroup
+from dist_pg.distributed.seats import Seat
 from dist_pg.process.variables import environment
 from dist_pg.storage.status_report import LOG_PREFIX, StatusReport
 from dist_pg.tracking import store
@@ -66,6 +68,27 @@ def test_the_learner_goes_to_the_gpu_node_that_is_not_spot(cluster, monkeypatch,
     assert ("torch finds none" in capfd.readouterr().err) != torch.cuda.is_available()
     with pytest.raises(dist_pg.InputError, match="Ray has 1 GPUs on nodes that are not spot"):
         learn("Noise", workers=1, device="cuda", learners=2)
+
+
+def test_a_gpu_simulator_is_built_only_where_a_worker_fits(cluster, monkeypatch):
+    """Its worker takes a whole node's GPUs, so the learner and the evaluation must share them."""
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+    log = Path("built.jsonl").resolve()
+    settings = {"cluster.gpus_per_worker": 4, "env_kwargs.log": str(log), "device": "auto"}
+    update, seats = LearnerGroup.update, set()
+
+    def note_seat(group, batches):
+        seats.add(ray.get(group._handles[0].__ray_call__.remote(lambda _: Seat.here())))
+        return update(group, batches)
+
+    monkeypatch.setattr(LearnerGroup, "update", note_seat)
+    result = train("tests.vec_envs:only_once", workers=1, steps=256, **settings)
+    built = [json.loads(line) for line in log.read_text().splitlines()]
+    assert result.evaluation_return < 0 and result.worker_restarts == 0
+    assert len(built) == 4  # the trial, the worker, the evaluation and random play
+    [seat] = seats
+    assert {each["gpus"] for each in built} == {seat.gpus} and seat.gpus.count(",") == 3
+    assert os.getpid() not in [each["pid"] for each in built]
 
 
 def test_two_jobs_of_eight_workers_share_two_cpus(cluster, command, mlflow_url):
@@ -259,18 +282,12 @@ def test_what_cannot_work_is_refused_before_a_job_is_made(cluster, command, argu
     assert len(JobSubmissionClient(cluster.url).list_jobs()) == jobs
 
 
-@pytest.mark.parametrize(
-    ("owner", "name", "fake"),
-    [(ray, "__version__", "2.99.0"), (platform, "python_version", lambda: "3.99.0")],
-)
-def test_another_version_gets_both_sides_and_the_fix(
-    cluster, command, monkeypatch, owner, name, fake
-):
-    real = ray.__version__
-    monkeypatch.setattr(owner, name, fake)
+@pytest.mark.parametrize("floor", ["OLDEST_RAY", "OLDEST_PYTHON"])
+def test_a_cluster_that_is_too_old_gets_both_sides(cluster, command, monkeypatch, floor):
+    monkeypatch.setattr(jobs, floor, "9.99")
     done = command("submit", "CartPole-v1", "--address", cluster.url)
     assert done.status == 2
-    assert all(text in done.err for text in (f"runs Ray {real}", ".99", f"ray[default]=={real}"))
+    assert f"runs Ray {ray.__version__}" in done.err and "9.99" in done.err
 
 
 def test_a_missing_token_is_named(cluster, tmp_path):

@@ -6,7 +6,10 @@ from dist_pg.errors import InputError
 
 
 def cluster_of(monkeypatch, *nodes):
-    listed = [{"Alive": True, "Resources": {"CPU": cpus, "GPU": gpus}} for cpus, gpus in nodes]
+    listed = [
+        {"Alive": True, "Labels": {}, "Resources": {"CPU": cpus, "GPU": gpus}}
+        for cpus, gpus in nodes
+    ]
     monkeypatch.setattr(ray, "nodes", lambda: listed)
 
 

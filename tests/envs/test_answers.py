@@ -16,7 +16,7 @@ from dist_pg.envs import finding
 from dist_pg.process import user_code
 from dist_pg.storage import checkpoints
 from dist_pg.storage.served_policy import ServedPolicy
-from tests.support import SMALL, flags, learn, metrics, newest
+from tests.support import SMALL, TAXI, flags, learn, metrics, newest
 from tests.toys import Toy
 
 
@@ -252,7 +252,7 @@ class OnlyLeft(gymnasium.Wrapper):
 
 def test_a_mask_that_a_wrapper_gives_one_of_gymnasiums_tasks_holds_and_taxis_own_does_not():
     assert learn("FrozenLake-v1", wrappers=[OnlyLeft], steps=1024).return_mean == 0
-    assert finding.find("Taxi-v4", {}).spaces.mask is None
+    assert finding.find(TAXI, {}).spaces.mask is None
 
 
 class Adapter(Toy):

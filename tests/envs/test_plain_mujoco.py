@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from mujoco.batch import DATA_FIELDS
 
 import dist_pg
 from dist_pg.envs import finding
+from dist_pg.envs.batched.engine import IS_NATIVE
 from dist_pg.envs.batched.robot_envs import RobotEnvs
 from dist_pg.envs.protocol import Share
 from dist_pg.process import user_code
@@ -91,6 +91,12 @@ EXTRA = {
     "energy": (mujoco.mj_energyPos, mujoco.mj_energyVel),
     "qfrc_inverse": (mujoco.mj_inverse,),
 }
+if IS_NATIVE:
+    from mujoco.batch import DATA_FIELDS
+else:
+    DATA_FIELDS = {"qpos", "qvel", "qacc", "act", "time", "xpos", "xmat", "site_xpos", "geom_xpos"}
+    DATA_FIELDS |= {"sensordata", "cvel", "cacc", "cfrc_ext", "cfrc_int", "energy", "qfrc_inverse"}
+    DATA_FIELDS |= {"subtree_com", "subtree_linvel", "actuator_force", "qfrc_constraint"}
 # The rest are the engine's workspace, of which parts are never written.
 FIELDS = sorted(
     name

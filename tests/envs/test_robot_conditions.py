@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env
 import dist_pg
 from dist_pg.learning import loss
 from dist_pg.process.user_code import name_of
-from tests.support import by_time, learn, main, metrics, on_cpu, parts, shake
+from tests.support import TAXI, by_time, learn, main, metrics, on_cpu, parts, shake
 
 MODEL = """<mujoco><option gravity="0 0 0" timestep="0.01"/>
 <worldbody><light pos="0 0 3"/><body><freejoint name="free"/><geom size="0.1"/></body></worldbody>
@@ -139,7 +139,7 @@ def test_a_task_may_use_the_names_for_something_else():
 def test_make_gives_a_gymnasium_environment_whose_observations_the_policy_takes():
     with dist_pg.make(Ball, max_episode_steps=3) as env:
         check_env(env, skip_render_check=True)
-    result = learn("Taxi-v4", steps=64, action_mask="info")
+    result = learn(TAXI, steps=64, action_mask="info")
     with dist_pg.make(result.run_dir) as env:
         observation = env.reset(seed=0)[0]
         assert observation["action_mask"][dist_pg.load(result).act(observation)]

@@ -179,7 +179,11 @@ def test_a_simulator_that_does_not_do_as_it_declares_is_stopped():
         (lambda num_envs: envpool.make_gymnasium("Hex-v1", num_envs=num_envs), {}, "as envpool:"),
         (lambda num_envs: cart_pool(num_envs), {}, "a parameter seed"),
         (lambda num_envs: Holding(num_envs), {}, "Holding is a gymnasium.Env that holds a batch"),
-        (lambda num_envs: SimpleNamespace(get_observations=None), {}, "RSL-RL.*VectorEnv"),
+        (
+            lambda num_envs: SimpleNamespace(get_observations=None),
+            {},
+            "RSL-RL.*Give it num_actions",
+        ),
         (lambda num_envs: SimpleNamespace(num_envs=1), {}, "Stable-Baselines3.*VectorEnv"),
         (lambda: SimpleNamespace(observation_spec=None), {}, "dm_env"),
         ("envpool:Pong-v6", {}, "Did you mean 'Pong-v5'"),

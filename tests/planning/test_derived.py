@@ -11,7 +11,7 @@ from dist_pg.config.settings import dotted
 from dist_pg.evaluation.labels import labels
 from dist_pg.planning.choosing import choose
 from dist_pg.spaces import Outline, Spaces
-from tests.support import NO_EPILOGUE, ROOT, SAMPLES, learn, newest
+from tests.support import NO_EPILOGUE, ROOT, SAMPLES, TAXI, learn, newest
 
 
 def robot(inputs, entries):
@@ -118,7 +118,7 @@ def test_labels_name_the_budget_and_not_what_it_brought():
     [
         ("MountainCarContinuous-v0", "300k", 90),
         ("MountainCar-v0", "1M", -130),
-        ("Taxi-v4", "1M", 6),
+        (TAXI, "1M", 6),
     ],
 )
 def test_the_defaults_explore_enough(env, steps, goal):

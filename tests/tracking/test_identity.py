@@ -126,17 +126,12 @@ def test_one_dropped_call_is_no_outage(proxy, capfd):
     assert "warning" not in capfd.readouterr().err
 
 
-def test_on_databricks_the_experiment_is_a_path_and_the_model_is_signed(mlflow_url, monkeypatch):
-    from mlflow.models import Model
-
+def test_on_databricks_the_experiment_is_a_path(mlflow_url, monkeypatch):
     monkeypatch.setattr(store, "is_databricks", lambda uri: True)
-    result = train("Pendulum-v1", steps=64, tracking_uri=mlflow_url)
+    result = learn("Pendulum-v1", steps=64, tracking_uri=mlflow_url)
     client = store.connect(mlflow_url)
     experiment = client.get_experiment(client.get_run(result.run_id).info.experiment_id)
     assert experiment.name == "/Shared/dist_pg"
-    signature = Model.load(f"{result.run_dir}/artifacts/model").signature
-    shapes = [schema.inputs[0].shape for schema in (signature.inputs, signature.outputs)]
-    assert shapes == [(-1, 3), (-1, 1)]
 
 
 def test_a_database_that_moves_alone_keeps_its_artifacts_where_they_are(tmp_path):

@@ -7,12 +7,12 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from mujoco.batch import Batch
 
 from dist_pg.envs import instability
 from dist_pg.envs.batched import BY_ENTRY_POINT
 from dist_pg.envs.batched.built_in_task import Outcome
 from dist_pg.envs.batched.contacts import with_listed_pairs
+from dist_pg.envs.batched.engine import Batch
 from dist_pg.envs.batched.stepping import BatchedEnvs
 from dist_pg.envs.protocol import Share
 from dist_pg.envs.task import Task

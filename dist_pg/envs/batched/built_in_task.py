@@ -4,8 +4,8 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
-from mujoco.batch import Batch
 
+from dist_pg.envs.batched.engine import Batch
 from dist_pg.envs.batched.mujoco_task import MujocoTask
 
 

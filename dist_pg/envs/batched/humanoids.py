@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import mujoco
 import numpy as np
-from mujoco.batch import Batch
 
 from dist_pg.envs.batched.built_in_task import Outcome, clipped, inside, without_world
+from dist_pg.envs.batched.engine import Batch
 from dist_pg.envs.batched.locomotion import Locomotion
 
 

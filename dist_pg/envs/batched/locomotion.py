@@ -3,9 +3,9 @@
 from types import SimpleNamespace
 
 import numpy as np
-from mujoco.batch import Batch
 
 from dist_pg.envs.batched.built_in_task import BuiltInTask, Outcome, clipped, inside, without_world
+from dist_pg.envs.batched.engine import Batch
 
 
 class Locomotion(BuiltInTask):

@@ -7,6 +7,7 @@ import numpy as np
 
 from dist_pg.envs.batched import BY_ENTRY_POINT
 from dist_pg.envs.batched.built_in_envs import BuiltInEnvs
+from dist_pg.envs.batched.engine import IS_NATIVE
 from dist_pg.envs.mujoco_envs import EndWhenUnstable
 from dist_pg.envs.one_by_one import GymnasiumEnvs
 from dist_pg.envs.protocol import Share
@@ -65,6 +66,8 @@ def difference(task: Task) -> str | None:
     """Why the batched task cannot stand for this one, if it cannot."""
     if task.spec.entry_point not in BY_ENTRY_POINT:
         return "this task has no batched version"
+    if not IS_NATIVE:
+        return "this MuJoCo has no mujoco.batch"
     if wrapper := _active_wrapper(task):
         return f"the wrapper {wrapper} may change the task"
     if unmatched := sorted((task.spec.kwargs.keys() | task.kwargs.keys()) - _MATCHED_OPTIONS):

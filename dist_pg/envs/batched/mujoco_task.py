@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Space
-from mujoco.batch import Batch
 from numpy.typing import ArrayLike
+
+from dist_pg.envs.batched.engine import Batch
 
 
 class Kept(NamedTuple):

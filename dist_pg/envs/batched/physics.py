@@ -11,9 +11,9 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from mujoco.batch import MODEL_FIELDS, Batch, SimulationError
 
 from dist_pg.envs import instability
+from dist_pg.envs.batched.engine import Batch
 from dist_pg.envs.batched.parameters import Parameters
 from dist_pg.errors import InputError
 
@@ -68,7 +68,7 @@ class Physics(Batch):
 
     def expand(self, name: str) -> np.ndarray:
         if not self.parameters.has(name):
-            if name in MODEL_FIELDS and getattr(self.model, name).size:
+            if np.size(getattr(self.model, name, ())):
                 raise InputError(f"MuJoCo derives the model's {name}, and it cannot be edited.")
             return super().expand(name)  # It is empty, or this names the mistake.
         self.parameters.take_edits()
@@ -178,8 +178,8 @@ class Physics(Batch):
         if is_edited.any():
             try:
                 engine.set_const(ids[is_edited])
-            except SimulationError as error:
-                raise _refused(engine.error(int(error.ids[0]))) from None
+            except (RuntimeError, mujoco.FatalError) as error:
+                raise _refused(str(error)) from None
             for name in rows.now:
                 self._fetch_constant(engine, name, ids[is_edited])
 

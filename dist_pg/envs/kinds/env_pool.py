@@ -125,7 +125,7 @@ class EnvPoolEnvs(VectorEnvs):
 
 class OneOfEnvPool(OneOfVector):
     def __init__(self, recipe: Recipe, index: int, **more: Any) -> None:
-        super().__init__(recipe, index, **more)
+        super().__init__(recipe, recipe.build(index, num_envs=1, **more))
         self._build = lambda seed: recipe.build(index, num_envs=1, seed=seed, **more)
         pool: Any = self.env
         self.max_episode_steps = pool.config["max_episode_steps"]

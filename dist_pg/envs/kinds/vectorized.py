@@ -81,7 +81,7 @@ class VectorKind(Kind):
         return dataclasses.replace(recipe, autoreset_mode=mode)
 
     def one(self, recipe: Recipe, index: int, **more: Any) -> gymnasium.Env:
-        return OneOfVector(recipe, index, **more)
+        return OneOfVector(recipe, recipe.build(index, num_envs=1, **more))
 
     def traits(self, env: Any) -> Traits:
         names, base = attribute_names(env.env), env.env.unwrapped
@@ -208,8 +208,8 @@ class VectorEnvs:
 class OneOfVector(gymnasium.Env):
     """A vector of one as an ordinary environment, for whatever plays single episodes."""
 
-    def __init__(self, recipe: Recipe, index: int, **more: Any) -> None:
-        self.env = recipe.build(index, num_envs=1, **more)
+    def __init__(self, recipe: Recipe, env: VectorEnv) -> None:
+        self.env = env
         self._simulator = Simulator(self.env, 1, recipe.mask_source)
         self.declared_mode = self._simulator.declared_mode
         mode = self.declared_mode or recipe.autoreset_mode
