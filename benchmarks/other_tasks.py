@@ -16,6 +16,7 @@ from dist_pg.planning.targets import resolve
 
 DOCS = PAGE.parent
 GO1, PONG, SPREAD = "Go1JoystickFlatTerrain-v1", "Pong-v5", "mpe2.simple_spread_v4:parallel_env"
+TAG = "mpe2.simple_tag_v4:parallel_env"
 QUIET = ["--tracking-uri=none", "--set=run.log_model=false", "--set=evaluation.episodes=0"]
 Until = Callable[[list[dict], float], bool]
 
@@ -62,18 +63,23 @@ class Benchmark:
         print_table("other_tasks pong_speed", ["Trainer", "Steps/s", "Peak MB"], rows)
 
     def spread(self) -> None:
+        self._race_rllib("spread", SPREAD, "--set=policy.critic_only=state")
+
+    def tag(self) -> None:
+        self._race_rllib("tag", TAG, "--set=agents.frozen.agent=random")
+
+    def _race_rllib(self, name: str, env: str, option: str) -> None:
         """How soon dist_pg has the return that RLlib has at the end of its time."""
         minutes, rows = self._options.minutes or 5, []
         for seed in self._options.seeds:
-            command = self._peer("rllib-spread", SPREAD, seed)
-            peer = self._run("spread RLlib", seed, command, after(minutes))
-            command = ours(SPREAD, "--set=policy.critic_only=state", seed=seed)
-            own = self._run("spread", seed, command, after(minutes))
+            command = self._peer("rllib-mpe", env, seed)
+            peer = self._run(f"{name} RLlib", seed, command, after(minutes))
             goal = smoothed(peer["curve"])[-1][1]
+            own = self._run(name, seed, ours(env, option, seed=seed), past(goal, minutes))
             arrival = next((f"{at:.0f}" for at, y in smoothed(own["curve"]) if y >= goal), "never")
             rows.append([seed, f"{goal:.1f}", f"{peer['curve'][-1][0]:.0f}", arrival])
         header = ["Seed", "RLlib's return", "Its seconds", "dist_pg's seconds"]
-        print_table("other_tasks spread", header, rows)
+        print_table(f"other_tasks {name}", header, rows)
 
     def _compare(self, part: str, cases: dict[str, list[str]]) -> None:
         rows = []
@@ -103,6 +109,12 @@ def ours(target: str, *options: str, seed: int = 1) -> list[str]:
 
 def after(minutes: float) -> Until:
     return lambda _, seconds: seconds > 60 * minutes
+
+
+def past(goal: float, minutes: float) -> Until:
+    return lambda rows, seconds: (
+        seconds > 60 * minutes or any(y >= goal for _, y in smoothed(curve(rows, points=100)))
+    )
 
 
 def smoothed(points: list, width: int = 5) -> list[tuple[float, float]]:
@@ -138,7 +150,7 @@ def draw(runs: dict[str, dict], name: str, level: tuple[str, float] | None = Non
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["envpool", "go1", "pong", "pong_speed", "spread"]
+    parts = ["envpool", "go1", "pong", "pong_speed", "spread", "tag"]
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--minutes", type=float, help="for each run that ends by the clock")

@@ -16,7 +16,7 @@ SCRIPTS = {
     "rllib-appo": ["with_rllib.py", "appo"],
     "sbx-sac": ["with_sbx.py"],
     "sb3-pong": ["pong_with_sb3.py"],
-    "rllib-spread": ["spread_with_rllib.py"],
+    "rllib-mpe": ["mpe_with_rllib.py"],
 }
 # These ask for a Gymnasium without the v5 tasks, or for viewers and loggers that a race never uses.
 WITHOUT_DEPENDENCIES = ["sample-factory==2.1.1", "unilab==1.5.2"]

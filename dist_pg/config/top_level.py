@@ -118,7 +118,7 @@ class TopLevel(Group):
         le=1,
     )
     gae_lambda: Real = setting(
-        0.95, "The decay of the advantage's trace.", LIVE | DERIVED, ge=0, le=1
+        0.98, "The decay of the advantage's trace.", LIVE | DERIVED, ge=0, le=1
     )
     lr: Real = setting(
         1e-3,

@@ -25,7 +25,7 @@ from dist_pg.policies import unpacking
 from dist_pg.policies.networks import Actor
 
 # For an action of one entry. With more, their costs add up, and so each gets less.
-PRICE, _ENTRIES_EXPONENT, _LOWEST_PRICE = 0.12, 1.2, 0.006
+PRICE, _ENTRIES_EXPONENT, _LOWEST_PRICE = 0.12, 0.7, 0.006
 LAST_CHARGE, _CHARGED_SHARE = 0.03, 0.4  # It rises from 0 over that last share of the run.
 AFFORDED_DRIFT = 0.5  # in half-widths of an action's range
 SEARCH_GROWTH = 0.05  # in an update that has found nothing
@@ -95,7 +95,8 @@ class Exploration(Counters):
 
     def _full_price(self, entries: int, search: float) -> float:
         # Where noise ends episodes, the ends' own spread hides what it costs.
-        price = max((1 - 0.5 * self.fragility) * PRICE / entries**_ENTRIES_EXPONENT, _LOWEST_PRICE)
+        exponent = _ENTRIES_EXPONENT + 0.5 * self.fragility
+        price = max((1 - 0.5 * self.fragility) * PRICE / entries**exponent, _LOWEST_PRICE)
         # With no drift, a search gets far only by committing to its choices.
         return price if self._actor.continuous else price * (1 - _PRICE_WAIVED * search)
 

@@ -46,7 +46,7 @@ def _fresh_steps(config: Config, task: Outline) -> Settings:
 
 def _batch(config: Config, task: Outline) -> Settings:
     fresh = config.sampling.fresh_steps
-    lanes = min(max(2 ** int(math.log2(2 * fresh) / 2), 64), 4096)
+    lanes = min(max(2 ** int(math.log2(2 * fresh) / 2), 32), 4096)
     # Old steps hold the policy back, so the window is no longer than a good gradient needs.
     window = 8 if fresh < 4096 else 4
     features = task.spaces.features * config.policy.history
@@ -70,7 +70,7 @@ def _scaling_with_width(config: Config, task: Outline) -> Settings:
         "policy.input_gain": _two_digits(
             math.sqrt(_INPUTS / _inputs(task) / config.policy.history)
         ),
-        "learner.critic_lr": _two_digits(4e-3 * narrowness),
+        "learner.critic_lr": _two_digits(min(4e-3 * narrowness, 2e-3)),
     }
 
 
@@ -98,6 +98,8 @@ def _pixels(config: Config, task: Outline) -> Settings:
         return {}
     return {
         "gamma": 0.99,
+        "gae_lambda": 0.95,
+        "sampling.envs": math.ceil(max(config.sampling.envs * task.agents, 64) / task.agents),
         "policy.shared_encoder": task.all_have_images,
         # One frame's action matters so little that the usual price would keep it random.
         "learner.exploration": min(config.learner.exploration, 0.1),

@@ -33,23 +33,14 @@ def _by_name(given: Any, names: list[str]) -> tuple[Mapping[Any, Any], bool]:
     if hasattr(given, "columns"):
         if len(set(map(str, given.columns))) < len(given.columns):
             raise InputError("The input has two columns of one name.")
-        return _unless_numbered({name: list(given[name]) for name in given.columns}, names), True
+        return {name: list(given[name]) for name in given.columns}, True
     if isinstance(given, list) and given and all(isinstance(row, Mapping) for row in given):
         shared = [name for name in given[0] if all(name in row for row in given)]
         columns = {name: [row[name] for row in given] for name in shared}
-        return _unless_numbered(columns, names), True
+        return columns, True
     if isinstance(given, Mapping):
         return given, False
     return ({} if names[1:] else {names[0]: given}), False
-
-
-def _unless_numbered(columns: dict[Any, list[Any]], names: list[str]) -> dict[Any, Any]:
-    """Columns 0, 1, 2 and so on are the entries of a model's only input."""
-    by_text = {str(name): column for name, column in columns.items()}
-    numbers = [str(number) for number in range(len(columns))]
-    if names[1:] or not columns or by_text.keys() != set(numbers):
-        return columns
-    return {names[0]: list(zip(*(by_text[number] for number in numbers), strict=True))}
 
 
 def _batch(name: str, values: Any, shape: tuple[int, ...], by_row: bool) -> np.ndarray:
@@ -60,7 +51,8 @@ def _batch(name: str, values: Any, shape: tuple[int, ...], by_row: bool) -> np.n
         raise InputError(f"{name} should be numbers, of the same shape in every row.") from None
     if array.ndim and _long_sides(array.shape[1:]) == _long_sides(shape):
         return array.reshape(len(array), *shape)
-    if array.shape == shape and not by_row:
+    # MLflow gives the rows of a table's one column as objects.
+    if array.shape == shape and not (by_row or getattr(values, "dtype", None) == np.object_):
         return array[None]
     raise InputError(
         f"{name} should be a batch of shape {shape}, and it has the shape {array.shape}."

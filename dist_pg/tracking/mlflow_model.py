@@ -56,13 +56,16 @@ def _described(checkpoint: Checkpoint) -> dict[str, Any]:
     """MLflow would refuse float64 for a float32 input, and the other way round. So the signature
     leaves the inputs' types open, which takes their shapes along; the metadata has those."""
     from mlflow.models import ModelSignature
-    from mlflow.types import Schema, TensorSpec
+    from mlflow.types import ColSpec, Schema, TensorSpec
+    from mlflow.types.schema import AnyType
 
     policy = ExportedPolicy(checkpoint.networks().actor, checkpoint.spaces)
     inputs = dict(zip(policy.input_names, policy.example(1), strict=True))
     with torch.no_grad():
         outputs = dict(zip(policy.output_names, policy(*inputs.values()), strict=True))
-    taken = [TensorSpec(np.dtype(object), (-1,), name) for name in inputs]
+    taken: list[Any] = [ColSpec(AnyType(), name) for name in inputs]
+    if len(inputs) == 1:  # Columns would refuse a plain array.
+        taken = [TensorSpec(np.dtype(object), (-1,), *inputs)]
     given = [
         TensorSpec(each.numpy().dtype, (-1, *each.shape[1:]), name if len(outputs) > 1 else None)
         for name, each in outputs.items()

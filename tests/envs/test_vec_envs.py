@@ -37,7 +37,7 @@ def test_steps_are_copied_and_a_time_out_is_no_termination(flags, keeps_finals):
 
 
 def test_first_episodes_are_staggered_and_not_reported():
-    delivery = sampled(LIMIT, policy={"initial_std": 0.01}, sampling={"envs_per_worker": 4})
+    delivery = sampled(LIMIT, policy={"initial_std": 0.01})
     [batch] = delivery.batches
     assert len(set(batch.age[batch.truncated])) > 1
     assert {length for _, length in delivery.episodes} <= {LIMIT}

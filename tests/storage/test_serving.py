@@ -9,6 +9,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+import mlflow
 import numpy as np
 import onnx
 import onnxruntime
@@ -87,6 +88,9 @@ def test_a_table_and_records_are_read_by_name(runs):
     for given in (columns, table, table.to_dict("records")):
         found = model.predict(given)
         np.testing.assert_equal((found["action.0"], found["action.1"]), (choices, push))
+    signed = mlflow.pyfunc.load_model(f"{runs['nested'].run_dir}/artifacts/model")
+    for given in (by_name(*rows), columns, table, table.to_dict("records")):
+        np.testing.assert_equal(signed.predict(given)["action.1"], push)
     for given, message in [
         (table.drop(columns="memory"), "lacks memory"),
         (columns | {"memory": [[0, 0], [0, np.nan]]}, "memory holds a NaN"),
@@ -99,20 +103,14 @@ def test_a_table_and_records_are_read_by_name(runs):
 
 FORMS = [
     {"inputs": [[0.6, 0.8, 4]]},
-    {"inputs": [0.6, 0.8, 4]},
     {"inputs": {"observation": [[0.6, 0.8, 4]]}},
-    {"inputs": [{"observation": [0.6, 0.8, 4]}]},
     {"instances": [[0.6, 0.8, 4]]},
     {"instances": [{"observation": [0.6, 0.8, 4]}]},
-    {"dataframe_records": [{"observation": [0.6, 0.8, 4]}]},
-    {"dataframe_records": [{"2": 4, "0": 0.6, "1": 0.8}]},
-    {"dataframe_split": {"data": [[0.6, 0.8, 4]]}},
-    {"dataframe_split": {"columns": ["observation"], "data": [[[0.6, 0.8, 4]]]}},
 ]
 REFUSED_FORMS = [
-    ({"dataframe_records": [{"x": 0.6, "y": 0.8, "w": 4}]}, "cannot know the order"),
+    ({"dataframe_records": [{"x": 0.6, "y": 0.8, "w": 4}]}, "missing inputs"),
     ({"dataframe_records": [{"observation": x} for x in (0.6, 0.8, 4)]}, "batch of shape"),
-    ({"instances": [{"x": 0.6, "y": 0.8, "w": 4}]}, "lacks observation"),
+    ({"instances": [{"x": 0.6, "y": 0.8, "w": 4}]}, "missing inputs"),
     ({"inputs": [[0.6, None, 4]]}, "NaN"),
     ({"inputs": [[0.6], [0.8], [4]]}, "batch of shape"),
 ]

@@ -31,10 +31,11 @@ def test_a_version_stays_what_was_registered_and_works_as_a_run(command, mlflow_
     )
     assert dist_pg.evaluate(first, 2, baseline="models:/swing@champion").lead_mean == 0
     assert command("status", first, "--json").json["run_id"] == result.run_id
-    assert learn("Pendulum-v1", steps=64, init_from=first, teacher=second).status == "FINISHED"
+    borrowing = {"init_from": first, "teacher": second, "tracking_uri": mlflow_url}
+    assert learn("Pendulum-v1", steps=64, **borrowing).status == "FINISHED"
     assert dist_pg.resume(first, steps=576).run_id == result.run_id
     for wrong in "models:/swing/9", "models:/swing@none", "models:/other/1", "models:/swing":
-        with pytest.raises(dist_pg.InputError, match="has no models:|should be models:"):
+        with pytest.raises(dist_pg.InputError, match=r"has no models:|should be models:"):
             dist_pg.load(wrong)
 
     model = mlflow.pyfunc.load_model(first)
