@@ -1,5 +1,6 @@
 """`play`: a run's policy, live in a window."""
 
+import functools
 import itertools
 import logging
 import time
@@ -10,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from dist_pg.commands._stored_run import evaluation_task_of, open_run
-from dist_pg.envs import answers
+from dist_pg.envs.playing import play_episode
 from dist_pg.errors import InputError
-from dist_pg.evaluation.episodes_played import actor_for
+from dist_pg.evaluation.episodes_played import Actor, actor_for
 from dist_pg.evaluation.window import Window
 from dist_pg.progress import display
 
@@ -25,6 +26,10 @@ log = logging.getLogger(__name__)
 class Showing:
     episodes: int  # that were played to their end
     env_steps: int  # for which the last policy had trained
+
+
+class _Outdated(Exception):
+    """The run has a newer policy."""
 
 
 @display.notices()
@@ -41,24 +46,26 @@ def play(
     folder, checkpoint = open_run(run, tracking_uri, best)
     task = evaluation_task_of(checkpoint, folder, env_kwargs)
     generator, ended, looked_at = np.random.default_rng([seed, 1]), 0, time.monotonic()
+
+    def draw_and_act(actor: Actor, observation: Any) -> Any:
+        nonlocal checkpoint, looked_at
+        if not window.draw():
+            raise KeyboardInterrupt
+        if time.monotonic() - looked_at > _LOOK_SECONDS:
+            shown, looked_at = checkpoint.state.env_steps, time.monotonic()
+            with suppress(InputError):  # A checkpoint may just be giving way to the next.
+                checkpoint = open_run(run, tracking_uri, best)[1]
+            if checkpoint.state.env_steps != shown:
+                raise _Outdated
+        return actor.act(observation, generator)
+
     with closing(Window(task.seeded(seed))) as window, suppress(KeyboardInterrupt):
         for number in itertools.count():
-            step, actor = checkpoint.state.env_steps, actor_for(checkpoint.cast(), task)
-            observation, earned = answers.reset(window.env, None if number else seed)[0], 0.0
-            while checkpoint.state.env_steps == step:
-                if not window.draw():
-                    return Showing(ended, step)
-                action = actor.act(observation, generator)
-                observation, reward, terminated, truncated, _ = answers.step(window.env, action)
-                earned += reward
-                if time.monotonic() - looked_at > _LOOK_SECONDS:
-                    with suppress(InputError):  # A checkpoint may just be giving way to the next.
-                        checkpoint = open_run(run, tracking_uri, best)[1]
-                    looked_at = time.monotonic()
-                if terminated or truncated:
-                    ended += 1
-                    log.info("The policy of step %s has earned %.5g.", f"{step:,}", earned)
-                    break
             if ended == episodes:
                 break
-    return Showing(ended, step)
+            act = functools.partial(draw_and_act, actor_for(checkpoint.cast(), task))
+            with suppress(_Outdated):
+                played = play_episode(window.env, act, seed=None if number else seed, limit=2**62)
+                ended, step = ended + 1, f"{checkpoint.state.env_steps:,}"
+                log.info("The policy of step %s has earned %.5g.", step, sum(played.rewards))
+    return Showing(ended, checkpoint.state.env_steps)

@@ -1,6 +1,7 @@
 """Every setting, with its default, its range and its documentation."""
 
-from dist_pg.config.groups import AgentsConfig, ClusterConfig, LearnerConfig, PolicyConfig
+from dist_pg.config.learning_groups import AgentsConfig, LearnerConfig, PolicyConfig
+from dist_pg.config.running_groups import ClusterConfig
 from dist_pg.config.settings import QUEUE_DEPTH, Config, restored, validate
 
 __all__ = [

@@ -1,6 +1,6 @@
 """Settings that are each valid, and do not go together."""
 
-from dist_pg.config.groups import MAX_ENVS_PER_WORKER, MAX_WORKERS
+from dist_pg.config.running_groups import MAX_ENVS_PER_WORKER, MAX_WORKERS
 from dist_pg.config.settings import MINIBATCH_RULES, Config
 from dist_pg.errors import InputError
 from dist_pg.estimators.table import ESTIMATORS, MONTE_CARLO, UNWEIGHTED, WHOLE_EPISODES

@@ -21,14 +21,11 @@ from dist_pg.config.fields import (
     group,
     setting,
 )
-from dist_pg.config.groups import (
+from dist_pg.config.learning_groups import AgentsConfig, GuideConfig, LearnerConfig, PolicyConfig
+from dist_pg.config.running_groups import (
     MAX_WORKERS,
-    AgentsConfig,
     ClusterConfig,
     EvaluationConfig,
-    GuideConfig,
-    LearnerConfig,
-    PolicyConfig,
     RunConfig,
     SamplingConfig,
 )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dist_pg.config import Config
-from dist_pg.config.groups import MAX_ENVS_PER_WORKER
+from dist_pg.config.running_groups import MAX_ENVS_PER_WORKER
 from dist_pg.envs import answers, masks
 from dist_pg.envs.agent_lanes import AgentEnvs
 from dist_pg.envs.infos import MOST_NAMES, Sums

@@ -14,7 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dist_pg.config import Config
-from dist_pg.config.groups import RunConfig
+from dist_pg.config.running_groups import RunConfig
 from dist_pg.storage.run_folder import Link, RunFolder, Status
 from dist_pg.storage.status_report import StatusReport
 from dist_pg.tracking import mlflow_run, refusals, store

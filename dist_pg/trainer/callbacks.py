@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat
 
-from dist_pg.config.groups import MLFLOW_NAME
+from dist_pg.config.running_groups import MLFLOW_NAME
 from dist_pg.config.settings import names_in
 from dist_pg.errors import InputError, LearnerLost, in_user_code
 from dist_pg.policies.loaded_policy import Policy

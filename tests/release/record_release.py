@@ -2,7 +2,7 @@
 
     python -m tests.release.record_release tests/samples/release-N [RUN ...]
 
-It uses the public interface only, apart from listing the commands' flags.
+It uses the public interface only, apart from listing the commands' flags and a checkpoint's actors.
 """
 
 import dataclasses
@@ -22,7 +22,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 import dist_pg
 from dist_pg import cli
+from dist_pg.policies.player import Player
 from dist_pg.spaces import Spaces
+from dist_pg.storage import checkpoints
 from tests.support import DIST_PG, NO_EPILOGUE, SMALL, toy
 
 NESTED = Spaces(
@@ -45,6 +47,7 @@ RUNS = {
     "league": ("Duel", {"callbacks": ["tests.toys:grow_league"]}),
 }
 STEPS = 64 * 22
+TAG = "mpe2.simple_tag_v4:parallel_env"
 
 
 def flags_by_command():
@@ -166,10 +169,42 @@ def record_model(destination):
     (stored / "expected.json").write_text(json.dumps(expected))
 
 
+def record_cast(destination):
+    """Checkpoints with other actors in them: a league, a frozen policy and a teacher."""
+    small = SMALL | NO_EPILOGUE | {"policy.hidden": [4], "run.keep_checkpoints": 1, "lr": 0.01}
+    small |= {"steps": 512, "tracking_uri": "none"}
+    dist_pg.train(TAG, out="first", **small)
+    expected, more = {}, {"agents.frozen": {"agent": "first"}, "teacher": "first"}
+    for name, run in {
+        "borrowed": dist_pg.train(TAG, out="borrowed", **small | more),
+        "self-play": dist_pg.train("envpool:TicTacToe-v1", out="self-play", **small),
+    }.items():
+        (destination / "casts").mkdir(exist_ok=True)
+        [file] = Path(run.run_dir).glob("checkpoints/*")
+        shutil.copy(file, destination / f"casts/{name}.safetensors")
+        expected[name] = outputs_of_all_actors(file)
+    (destination / "casts/expected.json").write_text(json.dumps(expected))
+
+
+def outputs_of_all_actors(file):
+    stored = checkpoints.read_file(file)
+    players = {f"cast {name}": each for name, each in stored.cast().items()}
+    players |= {f"teacher {name}": each for name, each in stored.borrowed.teachers.items()}
+    for member in stored.league.members if stored.league else ():
+        [weights] = member.policies.values()
+        players[f"league {member.version}"] = Player(weights, stored.spaces, stored.config.policy)
+    no_memory = np.zeros((1, 0), np.float32)
+    return {
+        name: plain(x.policy.output(np.ones((1, x.spaces.features), np.float32), no_memory)[0])
+        for name, x in players.items()
+    }
+
+
 def record(destination):
     for name in RUNS:
         result = record_run(name, destination)
     record_model(destination)
+    record_cast(destination)
     rows = Path(result.run_dir, "metrics.jsonl").read_text().splitlines()
     interface = {
         "names": dist_pg.__all__,
@@ -189,6 +224,6 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         for chosen in sys.argv[2:]:
-            record_run(chosen, folder)
+            record_cast(folder) if chosen == "casts" else record_run(chosen, folder)
         if not sys.argv[2:]:
             record(folder)

@@ -179,3 +179,10 @@ def test_there_is_a_sample_of_each_format_up_to_todays():
         with safetensors.safe_open(file, "pt") as opened:
             formats.add(int(opened.metadata()["format"]))
     assert formats == set(range(1, checkpoints.FORMAT + 1))
+
+
+@pytest.mark.parametrize("file", sorted(SAMPLES.glob("release-*/casts/*.safetensors")), ids=named)
+def test_a_league_a_frozen_policy_and_a_teacher_act_the_same(file):
+    wanted, found = expected(file.parent)[file.stem], recorded.outputs_of_all_actors(file)
+    assert found.keys() == wanted.keys() and len(wanted) > 2
+    assert_same(found, wanted)
