@@ -65,12 +65,12 @@ def _widths(config: Config, task: Outline) -> Settings:
 
 
 def _scaling_with_width(config: Config, task: Outline) -> Settings:
-    narrowness = min(64 / max(config.policy.hidden, default=1), 1)
+    narrowness = min(128 / max(config.policy.hidden, default=1), 1)
     return {
         "policy.input_gain": _two_digits(
             math.sqrt(_INPUTS / _inputs(task) / config.policy.history)
         ),
-        "learner.critic_lr": _two_digits(min(4e-3 * narrowness, 2e-3)),
+        "learner.critic_lr": _two_digits(2e-3 * narrowness),
     }
 
 
@@ -99,7 +99,7 @@ def _pixels(config: Config, task: Outline) -> Settings:
     return {
         "gamma": 0.99,
         "gae_lambda": 0.95,
-        "sampling.envs": math.ceil(max(config.sampling.envs * task.agents, 64) / task.agents),
+        "sampling.envs": max(config.sampling.envs, math.ceil(64 / task.agents)),
         "policy.shared_encoder": task.all_have_images,
         # One frame's action matters so little that the usual price would keep it random.
         "learner.exploration": min(config.learner.exploration, 0.1),

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from dist_pg.config import Config
-from dist_pg.envs.task import Recipe, Task
+from dist_pg.envs.task import Recipe
 from dist_pg.errors import InputError, TrainingError, is_from_user_code
 from dist_pg.process import child_process
 
@@ -37,7 +37,8 @@ def building_with(runner: Runner | None) -> Iterator[None]:
         _runner.reset(token)
 
 
-def examined(config: Config, recipe: Recipe, work: Callable[[], Task]) -> Task:
+def call(config: Config, recipe: Recipe, work: Callable[[], T]) -> T:
+    """`work` builds the recipe's simulator: here, unless that is only for workers."""
     if not is_only_for_workers(recipe, config):
         return work()
     if runner := _runner.get():

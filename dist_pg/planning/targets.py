@@ -106,7 +106,7 @@ def _build(config: Config, module_folders: Sequence[str]) -> Task:
         supplied=config.env_supplied,
         raw_values=config.raw_values,
         finds_critic_only="policy.critic_only" in config.on_auto,
-        elsewhere=functools.partial(elsewhere.examined, config),
+        elsewhere=functools.partial(elsewhere.call, config),
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from dist_pg.errors import exits_as_failures, summary
 from dist_pg.experience.snapshot import Snapshot
+from dist_pg.planning import elsewhere
 from dist_pg.process import child_process
 from dist_pg.sampling.rehearsal import rehearse
 from dist_pg.sampling.sampler import Assignment
@@ -76,7 +77,10 @@ def _failure(attributes: Attributes, assignment: Assignment, snapshot: Snapshot)
     work = functools.partial(rehearse, assignment, snapshot, plain_data.decoded_by_name(attributes))
     try:
         try:
-            child_process.call(work, timeout=assignment.config.sampling.timeout)
+            if elsewhere.is_only_for_workers(assignment.task, assignment.config):
+                elsewhere.call(assignment.config, assignment.task, work)
+            else:
+                child_process.call(work, timeout=assignment.config.sampling.timeout)
         except child_process.CannotBeSent:
             with exits_as_failures():
                 work()
