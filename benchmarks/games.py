@@ -51,10 +51,10 @@ def tag(run: str) -> str:
 
 
 CASES: dict[str, tuple[str, str, Callable[[str], str]]] = {
-    "tag": (TAG, "1M", tag),
-    "tic-tac-toe": ("pettingzoo.classic.tictactoe.tictactoe:env", "1M", tic_tac_toe),
-    "connect-four": ("envpool:ConnectFour-v1", "6M", connect_four),
-    "kuhn": ("kuhn:Kuhn", "1M", poker),
+    "tag": (TAG, "600k", tag),
+    "tic-tac-toe": ("pettingzoo.classic.tictactoe.tictactoe:env", "700k", tic_tac_toe),
+    "connect-four": ("envpool:ConnectFour-v1", "4M", connect_four),
+    "kuhn": ("kuhn:Kuhn", "500k", poker),
 }
 
 if __name__ == "__main__":

@@ -41,8 +41,8 @@ class PolicyConfig(Group):
     )
     serving: Literal["likeliest", "sampled"] = setting(
         "likeliest",
-        "The action in evaluation, `act`, ONNX and MLflow. `sampled` is for self-play, and leaves "
-        "out a choice's rare values.",
+        "The action in evaluation, `act`, ONNX and MLflow. `sampled` is for games that hide "
+        "something, and leaves out a choice's rare values.",
         DERIVED,
     )
     std: Literal["trainable", "fixed", "state-dependent"] = setting(

@@ -109,7 +109,7 @@ class TopLevel(Group):
     )
     gamma: Real = setting(
         0.995,
-        "The discount. On `auto` it starts here, and rises as far as the critic can see.",
+        "The discount. On `auto` it starts here, and follows how far the critic can see.",
         LIVE | DERIVED | INHERITED | STEERED,
         ge=0,
         le=1,

@@ -62,6 +62,7 @@ class Recipe:
     takes_turns: bool = False
     players: tuple[Any, ...] = ()  # the two agents, if there are just two
     is_zero_sum: bool = False  # Their returns were seen to sum to a constant.
+    hides_nothing: bool = False  # Such a game of turns, with no luck and no hidden move.
     # Both are empty where all agents share one policy that the user has not named.
     named_policies: dict[str, Spaces] = field(default_factory=dict)
     policy_by_agent: dict[Any, str] = field(default_factory=dict)
@@ -174,6 +175,7 @@ class Task(Recipe):
             self.agents,
             self.longest_episode,
             self.is_zero_sum,
+            hides_nothing=self.hides_nothing,
             has_mirror=self.mirror is not None,
             all_have_images=all(spaces.has_images for spaces in self.learning.values()),
         )

@@ -20,7 +20,9 @@ from dist_pg.learning.counters import Counters
 from dist_pg.policies.value_level import ValueLevel
 
 LONGEST = 10_000  # Beyond it, float32 would blur a value's differences.
-TOLERATED_NOISE = 0.3
+SHORTEST = 30
+TOLERATED_NOISE = 0.3  # Below it the horizon grows.
+HARMFUL_NOISE = 0.5  # Above it the horizon falls below its start.
 _LARGEST_LOG_CHANGE = 0.05
 _STEERING_EXPONENT = 0.1
 _NEW_SHARE = 0.2
@@ -36,7 +38,7 @@ class Horizon(Counters):
     ends_at_oldest: float = 0.0
 
     def __init__(self, level: ValueLevel) -> None:
-        self._level = level
+        self._level, self._start = level, 0.0
         self.time_limit = math.inf
 
     @property
@@ -59,7 +61,8 @@ class Horizon(Counters):
         if "gamma" in config.on_auto:
             if not self.steps and (learned := self._level.gamma.item()) < 1:
                 self.steps = 1 / (1 - learned)  # that of the critic which the run starts from
-            self.steps = min(max(self.steps, 1 / max(1 - gamma, 1 / LONGEST)), LONGEST)
+            self._start = 1 / max(1 - gamma, 1 / LONGEST)
+            self.steps = min(max(self.steps or self._start, min(SHORTEST, self._start)), LONGEST)
             gamma = 1 - 1 / self.steps
             if config.policy.critic_sees_time:
                 # By degrees, since values that jumped would throw the critic off.
@@ -87,7 +90,11 @@ class Horizon(Counters):
         self.added_variance += _NEW_SHARE * (added / len(own) - self.added_variance)
         self.blind_variance += _NEW_SHARE * (whole / len(own) - self.blind_variance)
         noise = self.noise / (1 - 0.8 * fragility)
-        change = _STEERING_EXPONENT * math.log(TOLERATED_NOISE / noise) if noise else math.inf
+        change = math.log(TOLERATED_NOISE / noise) if noise else math.inf
+        if self.steps:
+            floor = self._start * (HARMFUL_NOISE / max(self.noise, HARMFUL_NOISE)) ** 3
+            change = max(change, math.log(floor / self.steps))
+        change *= _STEERING_EXPONENT
         self.steps *= math.exp(min(max(change, -_LARGEST_LOG_CHANGE), _LARGEST_LOG_CHANGE))
 
     def _follow_time_limit(self, fresh: Batch[Tensor]) -> None:

@@ -59,8 +59,9 @@ def _batch(config: Config, task: Outline) -> Settings:
 
 
 def _widths(config: Config, task: Outline) -> Settings:
-    """Wide layers pay where there are many inputs, and enough steps to learn their use."""
-    size = _inputs(task) * config.steps
+    """Wide layers pay where there are many inputs, and enough steps to learn their use. So they
+    do in a zero-sum game, whose opponent finds each position that a network gets wrong."""
+    size = math.inf if task.is_zero_sum else _inputs(task) * config.steps
     return {"policy.hidden": [64, 64] if size < 1e8 else [128, 128] if size < 3e8 else [256, 128]}
 
 
@@ -118,10 +119,17 @@ def _league(config: Config, task: Outline) -> Settings:
 
 
 def _self_play(config: Config, task: Outline) -> Settings:
-    """An opponent who knew the next move could exploit it. Games are short, and luck counts."""
+    """Unless all is in the open, an opponent who knew the next move could exploit it. Games are
+    short and luck counts, so new ones are worth more than epochs."""
     if not (task.is_zero_sum or config.agents.league):
         return {}
-    return {"policy.serving": "sampled", "learner.slow_policy": 1, "evaluation.episodes": 200}
+    return {
+        "policy.serving": "likeliest" if task.hides_nothing else "sampled",
+        "learner.slow_policy": 1,
+        "learner.passes": min(config.learner.passes, 6),
+        "learner.critic_passes": min(config.learner.critic_passes, 4),
+        "evaluation.episodes": 200,
+    }
 
 
 def _symmetry(config: Config, task: Outline) -> Settings:

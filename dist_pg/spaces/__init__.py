@@ -127,6 +127,7 @@ class Outline(NamedTuple):
     agents: int = 1
     longest_episode: int | None = None
     is_zero_sum: bool = False
+    hides_nothing: bool = False
     has_mirror: bool = False
     all_have_images: bool = True  # where there are several policies
 

@@ -172,6 +172,14 @@ def test_where_it_does_not_the_horizon_stays_short():
     assert max(gammas(learn(Lottery, steps=64 * 100))[50:]) < 0.996
 
 
+@pytest.mark.parametrize(("noise", "steps"), [(0.4, 200), (0.625, 102.4), (2, horizon.SHORTEST)])
+def test_the_horizon_settles_below_its_start_only_where_the_noise_does_harm(
+    noise, steps, monkeypatch
+):
+    monkeypatch.setattr(horizon.Horizon, "noise", noise)
+    assert 1 / (1 - gammas(learn(Lottery, steps=64 * 90))[-1]) == pytest.approx(steps, rel=0.02)
+
+
 def test_a_given_gamma_holds_and_reaches_a_users_estimator_as_the_chosen_one_does():
     def noting(inputs):
         seen.append(inputs.gamma)

@@ -1,5 +1,6 @@
 import dataclasses
 import pickle
+import random
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,33 @@ from tests.support import learn, main, metrics, newest, parts, train
 def test_a_league_is_for_returns_that_are_seen_to_sum_to_a_constant(game, league):
     config = resolve(name_of(Pennies), {"env_kwargs": game})[0]
     assert (config.agents.league, config.policy.serving == "sampled") == (league, bool(league))
+
+
+class HiddenNim(Nim):
+    def observe(self, agent):
+        return super().observe(agent) | {"observation": 0}
+
+
+class DealtNim(Nim):
+    def reset(self, seed=None, options=None):
+        super().reset()
+        self.stones = random.randint(6, 7)
+
+
+@pytest.mark.parametrize(
+    ("game", "serving"),
+    [
+        (name_of(Nim), "likeliest"),
+        ("envpool:TicTacToe-v1", "likeliest"),
+        ("pettingzoo.classic.connect_four.connect_four:env", "likeliest"),
+        (name_of(HiddenNim), "sampled"),
+        (name_of(DealtNim), "sampled"),
+        ("benchmarks.kuhn:Kuhn", "sampled"),
+        ("pettingzoo.classic.rps.rps:env", "sampled"),
+    ],
+)
+def test_only_a_game_that_hides_nothing_is_served_without_randomness(game, serving):
+    assert resolve(game, {})[0].policy.serving == serving
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 
-from dist_pg.envs import answers, lineup, zero_sum
+from dist_pg.envs import answers, lineup, open_games, zero_sum
 from dist_pg.envs.agent_lanes import AgentEnvs
 from dist_pg.envs.all_agents import AllAgents
 from dist_pg.envs.kind import Backend, Kind, Traits
@@ -40,7 +40,11 @@ class PettingZooKind(Kind):
                 present = answers.reset(team, seed=0)[0]
                 lanes = sum(recipe.policy_of(agent) not in recipe.frozen for agent in present)
                 is_zero_sum = bool(players) and zero_sum.is_seen(recipe, team, spaces)
-        return dataclasses.replace(recipe, agents=max(lanes, 1), is_zero_sum=is_zero_sum)
+                is_open = is_zero_sum and recipe.takes_turns
+                is_open = is_open and open_games.hides_nothing(recipe, team, spaces)
+        return dataclasses.replace(
+            recipe, agents=max(lanes, 1), is_zero_sum=is_zero_sum, hides_nothing=is_open
+        )
 
     def traits(self, env: Any) -> Traits:
         # PettingZoo's own environments keep their time limit under this name.
