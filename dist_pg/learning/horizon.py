@@ -22,7 +22,7 @@ from dist_pg.policies.value_level import ValueLevel
 LONGEST = 10_000  # Beyond it, float32 would blur a value's differences.
 SHORTEST = 30
 TOLERATED_NOISE = 0.3  # Below it the horizon grows.
-HARMFUL_NOISE = 0.5  # Above it the horizon falls below its start.
+HARMFUL_NOISE = 0.8  # Above it the horizon falls below its start.
 _LARGEST_LOG_CHANGE = 0.05
 _STEERING_EXPONENT = 0.1
 _NEW_SHARE = 0.2

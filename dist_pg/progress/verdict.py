@@ -36,22 +36,23 @@ def diagnosis(
     training: Returns | None,
 ) -> str | None:
     """None if the policy is better. `training` has more episodes, but of sampled actions."""
-    if evaluation.beats(random):
-        return None
     if training and training.beats(random):
         # A few episodes may happen to have no spread.
         unsure = evaluation._replace(std=max(evaluation.std, training.std))
-        if evaluation.mean > random.mean or not training.beats(unsure):
+        keeps_half = evaluation.mean > (random.mean + training.mean) / 2
+        if keeps_half or not training.beats(unsure):
             return None
-        cause = (
-            f"sampled actions earn {training.mean:.4g}, so it needs its randomness. Act with "
-            "deterministic=False, or set policy.memory if states that differ look alike"
+        return (
+            f"The policy needs its randomness: it earns {training.mean:.4g} with sampled actions "
+            f"and {evaluation.mean:.4g} without, where a random one earns {random.mean:.4g}. Act "
+            "with deterministic=False, train on, or set policy.memory if states that differ look "
+            "alike."
         )
-    else:
-        cause = _likeliest_cause(config, rows)
+    if evaluation.beats(random):
+        return None
     return (
         f"The policy is not measurably better than a random one: it earns {evaluation.mean:.4g}, "
-        f"against {random.mean:.4g}. The likeliest cause: {cause}."
+        f"against {random.mean:.4g}. The likeliest cause: {_likeliest_cause(config, rows)}."
     )
 
 

@@ -140,7 +140,8 @@ class Evaluator:
         is_alike = is_alone and not (config.evaluation.env_kwargs or totals.are_returns_outdated)
         # Among rivals, one's gain may be the other's loss.
         policies = [None] if is_alone or self._is_self_play else list(learning)
-        if any(_returns(found, name).beats(_returns(random, name)) for name in policies):
+        is_better = any(_returns(found, x).beats(_returns(random, x)) for x in policies)
+        if is_better and not is_alike:
             return
         totals.diagnosis = verdict.diagnosis(
             config,

@@ -25,7 +25,7 @@ class Result:
     device: str
     evaluation_return: float | None  # in the latest evaluation
     random_return: float | None
-    diagnosis: str | None  # the likeliest cause, if it has ended no better than a random policy
+    diagnosis: str | None  # if it has ended no better than random actions, or needs its noise
 
     @cached_property
     def history(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:

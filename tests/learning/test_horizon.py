@@ -172,7 +172,7 @@ def test_where_it_does_not_the_horizon_stays_short():
     assert max(gammas(learn(Lottery, steps=64 * 100))[50:]) < 0.996
 
 
-@pytest.mark.parametrize(("noise", "steps"), [(0.4, 200), (0.625, 102.4), (2, horizon.SHORTEST)])
+@pytest.mark.parametrize(("noise", "steps"), [(0.7, 200), (1, 102.4), (2, horizon.SHORTEST)])
 def test_the_horizon_settles_below_its_start_only_where_the_noise_does_harm(
     noise, steps, monkeypatch
 ):

@@ -75,6 +75,7 @@ def test_a_lead_counts_only_beyond_chance(evaluation, training, is_better):
     ("case", "cause"),
     [
         ({"training": Returns(9, 1, 32)}, "needs its randomness"),
+        ({"training": Returns(9, 1, 32), "evaluation": Returns(3, 1, 5)}, "needs its randomness"),
         ({"row": {"learner/updates": 4}}, "too few updates (4)"),
         ({"row": {"policy/kl": 0}}, "hardly changes the policy"),
         ({"row": {"policy/kl": 3}}, "changes the policy too much"),
