@@ -30,6 +30,7 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under `nohup`, runs would rightl
 for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
 os.environ.update(store.ENVIRONMENT)
+os.environ["RAY_AUTH_MODE"] = "token"  # An older Ray needs that before a test imports it.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # A test's own cluster stays on loopback.
 # What the tests trust must not count for the developer.
 os.environ["XDG_STATE_HOME"] = (_state := tempfile.TemporaryDirectory()).name

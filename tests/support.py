@@ -8,9 +8,11 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import pytest
 import torch
 
 import dist_pg
+from dist_pg.envs.batched.engine import IS_NATIVE
 from dist_pg.experience.batch import MAIN_POLICY, from_lanes
 from dist_pg.learning.cuda import batch_on
 from dist_pg.learning.learner import Learner
@@ -23,6 +25,8 @@ from dist_pg.storage.run_folder import RunFolder
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "tests/samples"
 TAXI = next(name for name in gymnasium.registry if name.startswith("Taxi-"))  # v3 or v4
+needs_batches = pytest.mark.skipif(not IS_NATIVE, reason="this MuJoCo has no mujoco.batch")
+BATCHED = "mujoco.batch" if IS_NATIVE else "gymnasium"
 CPU = torch.device("cpu")
 DIST_PG = [sys.executable, "-m", "dist_pg"]
 # Only sizes, and where it runs. Everything that a user gets by default stays on.

@@ -70,6 +70,12 @@ def _joining(stack: ExitStack) -> Iterator[None]:
 
 
 def _join_embedded(address: str) -> None:
+    if embedded.was_imported_without_tokens():
+        raise InputError(
+            f"A run's own Ray needs a token, but this program has imported Ray {ray.__version__} "
+            "with tokens off, as is its default. Set RAY_AUTH_MODE=token before it starts, or call "
+            "ray.init() first, and the run will use your Ray."
+        )
     try:
         with environment(embedded.driver_variables()):
             ray.init(address, **_QUIET)

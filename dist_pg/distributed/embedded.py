@@ -25,6 +25,7 @@ from dist_pg.process.variables import environment
 # 100 KB leaves out most batches, and storing them can cost the raylet a seventh of a core.
 INLINE_BYTES = 1_000_000
 _START_TRIES = 3
+_TOKENS_BY_DEFAULT = 2, 61  # from this Ray on, as it is imported
 _SHORT = "/tmp" if os.name == "posix" else None
 # One per process, because Ray caches the first token that it reads.
 _TOKEN = secrets.token_hex(32)
@@ -38,6 +39,7 @@ _HEAD_SETTINGS = {
 HEAD = [sys.executable, "-P", str(Path(__file__).with_name("head.py"))]
 
 log = logging.getLogger(__name__)
+_has_asked_for_tokens = False
 
 
 def driver_variables() -> dict[str, str]:
@@ -52,8 +54,18 @@ def driver_variables() -> dict[str, str]:
 
 def import_ray() -> None:
     """Call it before anything else imports Ray, which reads `RAY_AUTH_MODE` only then."""
-    with environment({} if has_cluster() else driver_variables()):
+    global _has_asked_for_tokens
+    is_own = not has_cluster()
+    _has_asked_for_tokens |= is_own and "ray" not in sys.modules
+    with environment(driver_variables() if is_own else {}):
         importlib.import_module("ray")
+
+
+def was_imported_without_tokens() -> bool:
+    """Such a Ray would try to join for minutes, and then name no cause."""
+    series = tuple(map(int, sys.modules["ray"].__version__.split(".")[:2]))
+    is_asked = _has_asked_for_tokens or os.environ.get("RAY_AUTH_MODE") == "token"
+    return series < _TOKENS_BY_DEFAULT and not is_asked
 
 
 def sealing_variables(home: Path) -> dict[str, str]:

@@ -55,7 +55,9 @@ def _built(data: dict[str, Any]) -> Space:
         case "MultiBinary":
             return MultiBinary(data["n"])
         case "Discrete":
-            return Discrete(data["n"], start=data["start"], dtype=dtype)
+            # Early in its 1.2 series Gymnasium takes no dtype here, and has only this one.
+            unusual: dict[str, Any] = {} if dtype == np.int64 else {"dtype": dtype}
+            return Discrete(data["n"], start=data["start"], **unusual)
         case "MultiDiscrete":
             return MultiDiscrete(data["n"], start=data["start"], dtype=dtype)
         case _:

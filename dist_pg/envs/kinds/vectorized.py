@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from typing import Any
 
 import gymnasium
@@ -87,7 +87,8 @@ class VectorKind(Kind):
         names, base = attribute_names(env.env), env.env.unwrapped
         limits = [getattr(base, LIMIT_KEY, None)]
         if holds_single_envs(base):
-            with base.env_fns[0]() as within:
+            is_here = isinstance(base, gymnasium.vector.SyncVectorEnv)
+            with nullcontext(base.envs[0]) if is_here else base.env_fns[0]() as within:
                 names |= attribute_names(within)
                 limits += time_limits(within)
         # No more than a hint: the environments within may have limits of their own.
