@@ -51,10 +51,10 @@ def tag(run: str) -> str:
 
 
 CASES: dict[str, tuple[str, str, Callable[[str], str]]] = {
-    "tag": (TAG, "600k", tag),
-    "tic-tac-toe": ("pettingzoo.classic.tictactoe.tictactoe:env", "700k", tic_tac_toe),
-    "connect-four": ("envpool:ConnectFour-v1", "4M", connect_four),
-    "kuhn": ("kuhn:Kuhn", "500k", poker),
+    "tag": (TAG, "500k", tag),
+    "tic-tac-toe": ("pettingzoo.classic.tictactoe.tictactoe:env", "500k", tic_tac_toe),
+    "connect-four": ("envpool:ConnectFour-v1", "3M", connect_four),
+    "kuhn": ("kuhn:Kuhn", "300k", poker),
 }
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import importlib.metadata
 import logging
 import os
 import re
+import sys
 import tempfile
 import uuid
 from collections.abc import Callable
@@ -41,6 +42,7 @@ ENVIRONMENT = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_CONFIGURE_LOGGING": "false",  # In older releases that closes the caller's log files.
     # By default one call to a dead server blocks for minutes; the tracker retries by itself.
     _RETRIES: "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
@@ -140,6 +142,8 @@ def quiet_mlflow() -> None:
     """Call it before importing MLflow."""
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
+    if "mlflow" not in sys.modules:
+        logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())
 
 
 def retrying() -> AbstractContextManager[object]:

@@ -51,7 +51,8 @@ def test_an_endless_task_has_no_return_and_its_evaluation_ends(command):
         "return_std": 0,
         "length_mean": 30,
         "cut_episodes": 2,
-    }
+        "return_interval": [30, 30],
+    } | dict.fromkeys(["baseline_return_mean", "lead_mean", "lead_interval"])
     assert "sampling.episode_limit" in done.err
 
 

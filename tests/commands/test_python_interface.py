@@ -35,7 +35,7 @@ def test_evaluation_has_its_own_arguments_during_the_run_and_afterwards(command)
     typed = command(
         "evaluate", result.run_dir, "--episodes=3", "--set=env_kwargs.level=7", "--json"
     )
-    assert dataclasses.asdict(found) == typed.json
+    assert dataclasses.asdict(found) | {"return_interval": [14, 14]} == typed.json
     assert (found.episodes, found.return_mean) == (3, 14)
     assert "env_kwargs.NAME" in command("evaluate", result.run_dir, "--set=level=7").err
 

@@ -8,7 +8,7 @@ import pytest
 
 import dist_pg
 from dist_pg.tracking import store
-from tests.support import learn, metrics, toy
+from tests.support import BATCHED, learn, metrics, toy
 
 STANDARD = [
     name
@@ -56,7 +56,7 @@ def test_a_users_xml_is_found_beside_the_config(capfd):
     Path("elsewhere/mine.yaml").write_text("env: Hopper-v5\nenv_kwargs: {xml_file: mine.xml}")
     result = learn(Path("elsewhere/mine.yaml"), steps=64)
     assert dist_pg.load(result.run_dir).act([0] * 17).shape == (6,)  # a walker's, not a hopper's
-    assert "on mujoco.batch." in capfd.readouterr().err
+    assert f"on {BATCHED}" in capfd.readouterr().err
 
 
 def make_short_cartpole():
@@ -85,7 +85,7 @@ def test_numbers_in_info_become_metrics_that_mlflow_takes(mlflow_url):
 
 def test_check_passes_a_sound_environment_and_suggests_more_workers_for_a_slow_one(command):
     sound = command("check", "Hopper-v5", "--json").json
-    assert (sound["faults"], sound["warnings"], sound["backend"]) == ([], [], "mujoco.batch")
+    assert (sound["faults"], sound["warnings"], sound["backend"]) == ([], [], BATCHED)
     slow = command("check", toy("Sleepy"), "--set", "env_kwargs.seconds=0.02", "--json").json
     assert slow["step_microseconds"] >= 20_000
     assert slow["suggested_workers"] > sound["suggested_workers"]

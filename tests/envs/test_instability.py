@@ -14,7 +14,7 @@ from dist_pg.envs.kinds import KINDS
 from dist_pg.envs.one_by_one import GymnasiumEnvs
 from dist_pg.envs.protocol import Share
 from dist_pg.process import user_code
-from tests.support import learn, metrics
+from tests.support import learn, metrics, needs_batches
 
 # An action of 1 is past what MuJoCo can integrate.
 SLIDER = """
@@ -99,6 +99,7 @@ def test_rewards_that_ran_away_with_the_physics_are_taken_back(earlier, lowest, 
         ("Reacher-v5", "reacher.xml", 'gear="200.0"', 'gear="2e10"'),
     ],
 )
+@needs_batches
 def test_gymnasiums_tasks_end_alike_on_both_back_ends(name, file, old, new):
     text = (Path(gymnasium.__file__).parent / "envs/mujoco/assets" / file).read_text()
     Path("mine.xml").write_text(text.replace(old, new))

@@ -16,7 +16,9 @@ from dist_pg.envs.kinds import KINDS
 from dist_pg.envs.one_by_one import GymnasiumEnvs
 from dist_pg.envs.protocol import Share
 from dist_pg.process import user_code
-from tests.support import learn
+from tests.support import learn, needs_batches
+
+pytestmark = needs_batches
 
 COMMON = {
     "frame_skip": 3,

@@ -49,6 +49,7 @@ def test_the_gradient_is_each_players_own_on_a_tiny_game():
 def test_the_values_are_each_movers_own_on_a_tiny_game():
     settings = {"lr": 0, "gamma": 1, "learner.exploration": 0, "learner.minibatch": 1024}
     settings |= {"learner.passes": 0.1, "learner.critic_passes": 8, "learner.critic_lr": 0.01}
+    settings |= {"policy.hidden": [64, 64]}  # which that learning rate suits
     learner, sampler = parts(name_of(Tiny), steps=30_000, **settings)
     shake((networks := main(learner).networks).actor, size=0.1)
     while learner.env_steps < 30_000:

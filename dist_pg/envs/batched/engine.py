@@ -1,11 +1,13 @@
 """What steps many simulations: MuJoCo's own `Batch`, or a loop where MuJoCo is too old for it."""
 
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
+
+import mujoco
 
 __all__ = ["IS_NATIVE", "Batch"]
 
-IS_NATIVE = find_spec("mujoco.batch") is not None
+# The code is held to the `mujoco.batch` of this release, and to no earlier one.
+IS_NATIVE = tuple(map(int, mujoco.__version__.split(".")[:2])) >= (4, 2)
 
 if IS_NATIVE or TYPE_CHECKING:
     from mujoco.batch import Batch

@@ -67,7 +67,7 @@ def difference(task: Task) -> str | None:
     if task.spec.entry_point not in BY_ENTRY_POINT:
         return "this task has no batched version"
     if not IS_NATIVE:
-        return "this MuJoCo has no mujoco.batch"
+        return "batches need MuJoCo 4.2"
     if wrapper := _active_wrapper(task):
         return f"the wrapper {wrapper} may change the task"
     if unmatched := sorted((task.spec.kwargs.keys() | task.kwargs.keys()) - _MATCHED_OPTIONS):
