@@ -74,11 +74,14 @@ class Horizon(Counters):
         self._level.time_limit.fill_(self.time_limit)
         return gamma
 
-    def follow(self, fresh: Batch[Tensor], given: Inputs, fragility: float) -> None:
+    def follow(
+        self, fresh: Batch[Tensor], given: Inputs, fragility: float, *, is_searching: bool
+    ) -> None:
         """`given` is of the fresh steps, which the critic has not been trained on.
 
         `fragility` is the share of episodes that end early. Foreseeing a fall is easy and explains
         much, yet says little of how far the critic sees, so less noise is then tolerated.
+        While a run `is_searching`, any noise is large beside its rewards, which may yet come late.
         """
         nothing, one = torch.zeros_like(given.value), torch.ones_like(given.value)
         blind = replace(given, value=nothing, next_value=nothing)
@@ -92,7 +95,8 @@ class Horizon(Counters):
         noise = self.noise / (1 - 0.8 * fragility)
         change = math.log(TOLERATED_NOISE / noise) if noise else math.inf
         if self.steps:
-            floor = self._start * (HARMFUL_NOISE / max(self.noise, HARMFUL_NOISE)) ** 3
+            harm = 1 if is_searching else max(self.noise / HARMFUL_NOISE, 1)
+            floor = self._start / harm**3
             change = max(change, math.log(floor / self.steps))
         change *= _STEERING_EXPONENT
         self.steps *= math.exp(min(max(change, -_LARGEST_LOG_CHANGE), _LARGEST_LOG_CHANGE))

@@ -213,7 +213,9 @@ class PolicyLearner:
             if by_td or not critic.normalizer.count:
                 is_weighted = not named or named.is_weighted
                 given = centring.follow(critic.level, given, batch, is_weighted=is_weighted)
-            self.horizon.follow(fresh, given.last_steps(fresh.steps), self.exploration.fragility)
+            fragility, is_searching = self.exploration.fragility, self.exploration.need > 0
+            latest = given.last_steps(fresh.steps)
+            self.horizon.follow(fresh, latest, fragility, is_searching=is_searching)
             centred = given
             if named and by_td:
                 return replace(given, reward=self.exploration.rewards(batch))
