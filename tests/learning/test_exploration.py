@@ -132,9 +132,9 @@ def test_a_discrete_search_pays_most_for_the_rarest_observation():
     assert rewards[5] > rewards[3] > rewards[0] and rewards.mean() < 0
 
 
-def test_noise_has_half_the_price_where_episodes_end_early():
+def test_noise_has_a_lower_price_where_episodes_end_early():
     early, full = (logged(trained(3, ends=ends), "exploration/price")[-1] for ends in (True, False))
-    assert early == pytest.approx(full / 2)
+    assert early / full == pytest.approx((0.06 / 2**1.2) / (0.12 / 2**0.7))
 
 
 @pytest.mark.parametrize("ends", [False, True])

@@ -25,8 +25,8 @@ def resolved(spaces, **settings):
 @pytest.mark.parametrize(
     ("inputs", "entries", "steps", "fresh", "envs", "hidden", "critic_lr"),
     [
-        (17, 6, "250k", 1024, 64, [64, 64], 4e-3),
-        (17, 6, "1M", 2048, 64, [64, 64], 4e-3),
+        (17, 6, "250k", 1024, 32, [64, 64], 2e-3),
+        (17, 6, "1M", 2048, 64, [64, 64], 2e-3),
         (105, 8, "1M", 2048, 64, [128, 128], 2e-3),
         (348, 17, "10M", 8192, 128, [256, 128], 1e-3),
         (17, 6, "100M", 16_384, 128, [256, 128], 1e-3),
@@ -93,7 +93,7 @@ def test_images_are_evaluated_more_rarely_unless_told_otherwise():
 def test_config_shows_what_a_checkpoint_stores():
     result = dist_pg.train("Hopper-v5", steps=1, workers=0, tracking_uri="none", **NO_EPILOGUE)
     stored, printed = newest(result.run_dir).config, shown("Hopper-v5", {"steps": 1})
-    assert stored.gae_lambda == printed["gae_lambda"] == 0.95
+    assert stored.gae_lambda == printed["gae_lambda"] == 0.98
     assert stored.sampling.fresh_steps == printed["sampling"]["fresh_steps"] == 1024
 
 

@@ -71,7 +71,7 @@ def test_act_the_model_and_onnx_do_not_ask_for_them(command, tmp_path):
 
     session = onnxruntime.InferenceSession(command("export", result.run_dir, "--json").json["path"])
     np.testing.assert_allclose(session.run(None, {"observation.cue": cue})[0], expected, atol=1e-5)
-    mlflow_model.save(newest(result.run_dir), [], tmp_path / "model")
+    mlflow_model.save(newest(result.run_dir), None, [], tmp_path / "model")
     served = mlflow.pyfunc.load_model(str(tmp_path / "model"))
     np.testing.assert_allclose(served.predict({"observation.cue": cue}), expected, atol=1e-5)
 

@@ -14,7 +14,7 @@ from dist_pg.progress import advice
 from dist_pg.progress.life_table import LifeTable
 from dist_pg.sampling.sampler import Sampler
 from tests import toys
-from tests.support import assignment, by_time, learn, metrics, parts
+from tests.support import assignment, by_time, learn, metrics, needs_batches, parts
 
 SHARED = {"sampling.envs_per_worker": None}
 
@@ -54,7 +54,7 @@ def test_a_given_count_for_each_worker_sets_the_total():
     assert (config.parallel_envs, config.envs_of_worker(0, among=1)) == (15, 5)
 
 
-@pytest.mark.parametrize("backend", ["gymnasium", "auto"])
+@pytest.mark.parametrize("backend", ["gymnasium", pytest.param("auto", marks=needs_batches)])
 def test_staggered_episodes_end_at_even_intervals_and_only_whole_ones_are_reported(backend):
     settings = {
         "sampling.envs": 10,
@@ -71,7 +71,7 @@ def test_staggered_episodes_end_at_even_intervals_and_only_whole_ones_are_report
     assert [length for _, length in delivery.episodes] == [50] * (10 + (first == 49).sum())
 
 
-@pytest.mark.parametrize("backend", [GymnasiumEnvs, BuiltInEnvs])
+@pytest.mark.parametrize("backend", [GymnasiumEnvs, pytest.param(BuiltInEnvs, marks=needs_batches)])
 @pytest.mark.parametrize("name", ["Hopper-v5", "Ant-v5"])
 def test_a_resize_leaves_the_kept_episodes_alone_and_starts_new_ones_from_their_seeds(
     name, backend
@@ -138,6 +138,7 @@ def test_with_many_environments_the_return_is_the_recent_policys(monkeypatch):
     assert result.return_mean > 90  # The episodes that have just ended earned about 20.
 
 
+@needs_batches
 def test_a_worker_steps_mujoco_on_the_cores_that_it_reserves():
     batches = []
     for cpus, threads in ((0.5, 1), (2, 2)):
