@@ -110,5 +110,5 @@ def test_the_import_linter_catches_a_circle_inside_a_package(package):
     linter = Path(sys.executable).with_name("lint-imports")
     done = subprocess.run([linter, "--no-cache"], capture_output=True, text=True)
     assert done.returncode == 1
-    assert "in a circle BROKEN" in done.stdout
+    assert re.search("in a circle .*BROKEN", done.stdout)  # perhaps in colour
     assert re.search(r"\.(hen|egg) -> \.(hen|egg)", done.stdout), done.stdout

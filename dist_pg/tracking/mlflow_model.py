@@ -3,6 +3,7 @@
 import importlib.metadata
 import shutil
 import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,8 @@ def save(whole: Checkpoint, policy: str | None, module_folders: Sequence[str], p
     import mlflow  # Unlike importing a part, this waits for a tracker that is importing it too.
 
     versions = {name: importlib.metadata.version(name).partition("+")[0] for name in _NEEDS}
-    with tempfile.TemporaryDirectory() as temporary:
+    with tempfile.TemporaryDirectory() as temporary, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*input example was not provided")
         data, loader = Path(temporary) / "policy", Path(temporary) / f"{_LOADER}.py"
         data.mkdir()
         shutil.copy(Path(__file__).with_name("model_loader.py"), loader)

@@ -22,6 +22,7 @@ from dist_pg.policies.exported_policy import GUARD, ExportedPolicy
 from dist_pg.spaces import Spaces
 from dist_pg.storage import onnx_export
 from dist_pg.storage.served_policy import ServedPolicy
+from dist_pg.tracking import mlflow_model
 from tests.servers import fetch, free_port
 from tests.support import learn, newest, wait_until
 
@@ -88,7 +89,8 @@ def test_a_table_and_records_are_read_by_name(runs):
     for given in (columns, table, table.to_dict("records")):
         found = model.predict(given)
         np.testing.assert_equal((found["action.0"], found["action.1"]), (choices, push))
-    signed = mlflow.pyfunc.load_model(f"{runs['nested'].run_dir}/artifacts/model")
+    mlflow_model.save(newest(runs["nested"].run_dir), None, [], Path("model"))
+    signed = mlflow.pyfunc.load_model("model")
     for given in (by_name(*rows), columns, table, table.to_dict("records")):
         np.testing.assert_equal(signed.predict(given)["action.1"], push)
     for given, message in [
