@@ -1,4 +1,4 @@
-"""Teams and games with nothing set but the budget, on two workers. Seconds include the start."""
+"""Teams and games with nothing set but the budget and who learns, on two workers."""
 
 import argparse
 import subprocess
@@ -15,6 +15,7 @@ from tables import print_table
 import dist_pg
 
 TAG = "mpe2.simple_tag_v4:parallel_env"
+UNTRACKED = {"tracking_uri": "none", "evaluation": {"episodes": 0}, "run": {"log_model": False}}
 GAMES, CATCH = 400, 10  # Each chaser gets that for a catch.
 
 
@@ -34,16 +35,20 @@ def poker(run: str) -> str:
 
 
 def tag(run: str) -> str:
-    chasers = dist_pg.evaluate(run, GAMES, opponent="random", policy="adversary").return_mean
-    both = dist_pg.evaluate(run, GAMES).policy_return_means["adversary"]
+    """`run` has trained chasers of a random runner. A runner now learns to escape those."""
+    frozen = {"frozen": {"adversary": run}}
+    escaping = dist_pg.train(TAG, steps="100k", seed=1, agents=frozen, out=f"{run}-2", **UNTRACKED)
+    chasers, both = (
+        dist_pg.evaluate(each, GAMES).policy_return_means["adversary"] for each in (run, escaping)
+    )
     with dist_pg.make(TAG) as env:
         chance = 0.0
-        for game in range(5 * GAMES):
+        for game in range(2 * GAMES):
             present, is_over = env.reset(seed=game)[0], False
             while not is_over:
                 moves = {agent: env.spaces_of(agent)[1].sample() for agent in present}
                 present, _, is_over, _, _ = env.step(moves)
-            chance += env.returns["adversary_0"] / (5 * GAMES)
+            chance += env.returns["adversary_0"] / (2 * GAMES)
     return (
         f"Catches in a game: {chance / CATCH:.2f} with all at random, {chasers / CATCH:.2f} with "
         f"trained chasers, and {both / CATCH:.2f} with a trained runner too"
@@ -68,6 +73,7 @@ if __name__ == "__main__":
             with tempfile.TemporaryDirectory() as folder:
                 run, started = f"{folder}/run", time.monotonic()
                 flags = [f"--steps={steps}", f"--seed={seed}", f"--out={run}"]
+                flags += ["--set=agents.frozen.agent=random"] if name == "tag" else []
                 store = f"--tracking-uri=sqlite:///{folder}/mlflow.db"
                 command, here = [*DIST_PG, "train", target, *flags, store], Path(__file__).parent
                 subprocess.run(command, check=True, cwd=here, stdout=subprocess.DEVNULL)

@@ -5,6 +5,7 @@ A score is 0 for a random policy's return and 1 for the task's reference.
 
 import argparse
 import functools
+import math
 import tempfile
 import time
 from collections.abc import Callable
@@ -73,12 +74,19 @@ def scale(name: str) -> tuple[float, float]:
     return return_of(name, None), return_of(name, reference) if callable(reference) else reference
 
 
-def interquartile_mean(scores: np.ndarray) -> str:
-    """Of `[tasks, seeds]`. The 95% interval draws both anew, as a user's task is another."""
-    generator, (tasks, seeds) = np.random.default_rng(0), scores.shape
-    rows = generator.integers(tasks, size=(2000, tasks, 1))
-    drawn = scores[rows, generator.integers(seeds, size=(2000, tasks, seeds))]
-    low, high = np.quantile(stats.trim_mean(drawn.reshape(2000, -1), 0.25, axis=1), [0.025, 0.975])
+def interquartile_mean(by_task: list[np.ndarray]) -> str:
+    """Each task weighs the same, whatever its count of seeds. The 95% interval draws both anew, as
+    a user's task is another."""
+    seeds = math.lcm(*map(len, by_task))
+    scores, generator = np.array([np.resize(x, seeds) for x in by_task]), np.random.default_rng(0)
+    drawn = [
+        np.concatenate([np.resize(generator.choice(x, len(x)), seeds) for x in chosen])
+        for chosen in (
+            [by_task[row] for row in rows]
+            for rows in generator.integers(len(by_task), size=(2000, len(by_task)))
+        )
+    ]
+    low, high = np.quantile(stats.trim_mean(drawn, 0.25, axis=1), [0.025, 0.975])
     return f"{stats.trim_mean(scores.ravel(), 0.25):.2f} ({low:.2f} to {high:.2f})"
 
 
@@ -100,7 +108,7 @@ def show(title: str, runs: dict[str, list[dict]]) -> None:
         )
     for group in ("tuning", "held-out", "all"):
         if chosen := [scores[name] for name in GROUPS[group] if name in scores]:
-            mean = interquartile_mean(np.array(chosen))
+            mean = interquartile_mean(chosen)
             rows.append([f"Interquartile mean, {group}", "", "", "", "", mean, ""])
     header = ["Task", "Random", "Reference", "By seed", "In training", "Score", "CPU seconds"]
     print_table(f"suite {title}", header, rows)

@@ -63,7 +63,7 @@ def call(
 ) -> T:
     """`child_process.call` at a worker's seat; with none, wherever Ray finds room for a worker."""
     options = seat.options if seat else needs_of_a_worker(config)
-    remote = ray.remote(_in_a_child).options(max_retries=0, **options)
+    remote = ray.remote(max_calls=1, max_retries=0, **options)(_in_a_child)  # It keeps the seat.
     variables = config.cluster.public_variables | limits.pop("variables", {})
     answer = remote.remote(cloudpickle.dumps(work), list(folders), seat, variables, limits)
     try:
@@ -76,8 +76,9 @@ def call(
         found = ray.get(answer)
     except RayError as error:
         raise TrainingError(f"{type(error).__name__}: {str(error).strip()[-300:]}") from None
-    finally:
-        ray.cancel(answer, force=True)
+    except BaseException:
+        ray.cancel(answer)  # With `force`, Ray's driver can crash.
+        raise
     if isinstance(found, TrainingError):
         raise found
     return cloudpickle.loads(found)

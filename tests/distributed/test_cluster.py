@@ -177,8 +177,9 @@ def test_a_job_gives_a_simulator_the_gpus_that_it_reserves(cluster, command, mlf
     )
     settings = SMALL | {"workers": 1, "steps": 256, "cluster.gpus_per_worker": 2}
     job = "--address", cluster.url, "--tracking-uri", mlflow_url, "--json"
-    done = command("submit", "on_gpu:make", *flags(settings), *job).json
-    latest = store.connect(mlflow_url).get_run(done["run_id"]).data.metrics
+    done = command("submit", "on_gpu:make", *flags(settings), *job)
+    assert done.status == 0, done.err
+    latest = store.connect(mlflow_url).get_run(done.json["run_id"]).data.metrics
     assert latest["episode/return"] == pytest.approx(2 * latest["episode/length"])
 
 
