@@ -26,7 +26,9 @@ class Opponents:
     def __init__(
         self, task: Task, config: PolicyConfig, borrowed: Borrowed, generator: np.random.Generator
     ) -> None:
-        self._task, self._config, self._generator = task, config, generator
+        self._task, self._generator = task, generator
+        # As the learner does, or its noise would count against it in the rating.
+        self._config = config.model_copy(update={"serving": "sampled"})
         self._frozen = borrowed.frozen_cast(task.policies, task.frozen)
         self._frozen_agents = {x for x in task.policy_by_agent if task.policy_of(x) in task.frozen}
         self._earlier: tuple[int, Cast] | None = None

@@ -1,5 +1,6 @@
 """Joining a Ray with the user's code, to train or to try a simulator out. It imports no torch."""
 
+import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -37,6 +38,7 @@ def _call_on_the_cluster(work: Callable[[], T], config: Config, folders: Sequenc
     from dist_pg.distributed import seats
 
     with ExitStack() as stack:
+        stack.callback(os.chdir, Path.cwd())  # A node that shares the disk replaces a job's folder.
         connect_for(config, folders, None, stack)
         limit: dict[str, Any] = {"timeout": config.sampling.timeout, "setting": "sampling.timeout"}
         say = Waiting(lambda: f"a place with room for a worker, to build {config.env} once").say

@@ -70,7 +70,7 @@ def nim(tmp_path_factory):
         evaluation=evaluation,
         run={"log_model": False},
         sampling={"fresh_steps": 256, "envs": 16},
-        learner={"minibatch": 256},
+        learner={"minibatch": 1024},
     )
 
 
