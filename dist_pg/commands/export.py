@@ -36,11 +36,8 @@ def export(
     """With `register`, a file is written only if `out` asks for one."""
     folder, whole = open_run(run, tracking_uri, best)
     checkpoint, stem = whole.only(policy), "best" if best else "policy"
-    exported, path, model = (
-        ExportedPolicy(checkpoint.networks().actor, checkpoint.spaces),
-        None,
-        None,
-    )
+    exported = ExportedPolicy(checkpoint.networks().actor, checkpoint.spaces)
+    path = model = None
     if out or register is None:
         path = output_file(folder.path / f"{stem}{f'-{policy}' if policy else ''}.onnx", out, run)
         onnx_export.write(exported, path)

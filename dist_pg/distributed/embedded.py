@@ -20,6 +20,7 @@ from pathlib import Path
 from dist_pg.distributed.address import has_cluster
 from dist_pg.errors import TrainingError
 from dist_pg.process.variables import environment
+from dist_pg.version import series
 
 # Ray sends a value with its call up to this size, and else through the object store. Its default of
 # 100 KB leaves out most batches, and storing them can cost the raylet a seventh of a core.
@@ -63,9 +64,8 @@ def import_ray() -> None:
 
 def was_imported_without_tokens() -> bool:
     """Such a Ray would try to join for minutes, and then name no cause."""
-    series = tuple(map(int, sys.modules["ray"].__version__.split(".")[:2]))
     is_asked = _has_asked_for_tokens or os.environ.get("RAY_AUTH_MODE") == "token"
-    return series < _TOKENS_BY_DEFAULT and not is_asked
+    return series(sys.modules["ray"].__version__) < _TOKENS_BY_DEFAULT and not is_asked
 
 
 def sealing_variables(home: Path) -> dict[str, str]:

@@ -18,6 +18,7 @@ from dist_pg.distributed.connection import TOKEN_ADVICE
 from dist_pg.distributed.dashboard import Dashboard
 from dist_pg.errors import InputError, TrainingError
 from dist_pg.process.variables import environment
+from dist_pg.version import series
 
 OLDEST_RAY, OLDEST_PYTHON = "2.54", "3.11"  # as in pyproject.toml
 _STOP_WAIT = "RAY_JOB_STOP_WAIT_TIME_S"
@@ -45,9 +46,7 @@ class Jobs:
     def require_supported_versions(self) -> None:
         """They need not be this machine's: a job takes source code along, and no pickle."""
         python = self._dashboard.json("/api/v0/cluster_metadata")["data"]["pythonVersion"]
-        if _series(self._ray_version) < _series(OLDEST_RAY) or _series(python) < _series(
-            OLDEST_PYTHON
-        ):
+        if series(self._ray_version) < series(OLDEST_RAY) or series(python) < series(OLDEST_PYTHON):
             raise InputError(
                 f"The cluster runs Ray {self._ray_version} on Python {python}. dist_pg needs Ray "
                 f"{OLDEST_RAY} and Python {OLDEST_PYTHON}, or later ones."
@@ -186,10 +185,6 @@ class Jobs:
             if time.monotonic() > deadline:
                 raise TrainingError(f"Job {job_id} has not ended after {seconds:g} s.")
             time.sleep(_POLL_SECONDS)
-
-
-def _series(version: str) -> tuple[int, ...]:
-    return tuple(map(int, version.split(".")[:2]))
 
 
 @contextmanager

@@ -63,7 +63,8 @@ def call(
 ) -> T:
     """`child_process.call` at a worker's seat; with none, wherever Ray finds room for a worker."""
     options = seat.options if seat else needs_of_a_worker(config)
-    remote = ray.remote(max_calls=1, max_retries=0, **options)(_in_a_child)  # It keeps the seat.
+    # One call for each process, or a later task would inherit the seat's GPUs.
+    remote = ray.remote(max_calls=1, max_retries=0, **options)(_in_a_child)
     variables = config.cluster.public_variables | limits.pop("variables", {})
     answer = remote.remote(cloudpickle.dumps(work), list(folders), seat, variables, limits)
     try:

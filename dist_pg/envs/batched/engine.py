@@ -4,10 +4,12 @@ from typing import TYPE_CHECKING
 
 import mujoco
 
+from dist_pg.version import series
+
 __all__ = ["IS_NATIVE", "Batch"]
 
 # The code is held to the `mujoco.batch` of this release, and to no earlier one.
-IS_NATIVE = tuple(map(int, mujoco.__version__.split(".")[:2])) >= (4, 2)
+IS_NATIVE = series(mujoco.__version__) >= (4, 2)
 
 if IS_NATIVE or TYPE_CHECKING:
     from mujoco.batch import Batch
