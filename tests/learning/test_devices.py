@@ -33,7 +33,7 @@ def test_scoring_and_the_minibatch_loops_never_read_from_the_device(
     monkeypatch.setattr(Optimizer, "step", lambda *arguments: steps.append(step(*arguments)))
     # The controllers read, a few times in each update.
     for controller in RewardSize, Exploration, Horizon:
-        monkeypatch.setattr(controller, "follow", lambda *arguments: False)
+        monkeypatch.setattr(controller, "follow", lambda *arguments, **named: False)
     monkeypatch.setattr(Horizon, "_follow_time_limit", lambda *arguments: None)
     settings = {"env_kwargs": {"continuous": continuous}, "policy": {"memory": memory}}
     settings |= {"gamma": 0.99, "learner": {"passes": 3, "critic_passes": 2}}
