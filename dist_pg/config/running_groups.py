@@ -49,7 +49,11 @@ class SamplingConfig(Group):
         True, "Cut first episodes short at different times, to spread episodes' ages."
     )
     min_fragment: Count = setting(
-        16, "Fragments shrink as environments are added, down to this many steps.", ge=1
+        16,
+        "Fragments shrink as environments are added, down to this many steps. Each agent's step"
+        " counts as one.",
+        DERIVED,
+        ge=1,
     )
     whole_episodes: bool = setting(
         False, "Sample each episode from start to end under one policy.", DERIVED

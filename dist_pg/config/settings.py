@@ -27,6 +27,10 @@ CHOSEN = "chosen"  # the heading under which a stored config has the values of i
 QUEUE_DEPTH = 2
 RANDOM = "random"  # in place of a run: a player who takes any allowed action with equal chance
 MINIBATCH_RULES = ("clip", "ppo")
+# A learner with more workers gets longer fragments, so that its messages grow no more frequent.
+WORKERS_FOR_SHORTEST_FRAGMENTS = 64
+
+Changes = tuple[dict[str, Any], frozenset[str]]  # values by dotted name, and all that is on `auto`
 
 
 class Config(TopLevel):
@@ -66,9 +70,13 @@ class Config(TopLevel):
     def fragment(self) -> int:
         """Steps per environment and batch: one round of the workers makes one update."""
         sampling = self.sampling
-        alone = math.ceil(sampling.fresh_steps / (sampling.envs_per_worker or sampling.envs))
-        shared = math.ceil(sampling.fresh_steps / self.parallel_envs)
-        return max(shared, min(sampling.min_fragment, alone))
+        if "sampling.fresh_steps" in self.on_auto:
+            crowding = self.worker_count / self.learners / WORKERS_FOR_SHORTEST_FRAGMENTS
+            least = math.ceil(sampling.min_fragment * max(crowding, 1))
+        else:  # The batch cannot grow, so the lag would.
+            alone = math.ceil(sampling.fresh_steps / (sampling.envs_per_worker or sampling.envs))
+            least = min(sampling.min_fragment, alone)
+        return max(math.ceil(sampling.fresh_steps / self.parallel_envs), least)
 
     @property
     def fresh_steps(self) -> int:
@@ -81,9 +89,11 @@ class Config(TopLevel):
     def useful_workers(self) -> int:
         """With more, either the batch or the lag grows."""
         envs = max(self.sampling.fresh_steps // self.sampling.min_fragment, 1)
-        if per_worker := self.sampling.envs_per_worker:
-            return max(envs // per_worker, 1)
-        return max(envs, self.sampling.envs)
+        per_worker = self.sampling.envs_per_worker
+        workers = max(envs // per_worker, 1) if per_worker else max(envs, self.sampling.envs)
+        # Beyond these, the fragments grow with the workers.
+        uncrowded = self.learners * WORKERS_FOR_SHORTEST_FRAGMENTS
+        return min(workers, math.isqrt(workers * uncrowded))
 
     @property
     def updates_per_round(self) -> float:
@@ -115,6 +125,14 @@ class Config(TopLevel):
         """A copy with those of these values, by dotted name, whose settings are on `auto`."""
         chosen = {name: values[name] for name in self.on_auto & values.keys()}
         return _built(merge(self.model_dump(), nested(chosen)), self.on_auto) if chosen else self
+
+    def changes_since(self, earlier: "Config") -> "Changes":
+        """All that need travel to a process that has `earlier`."""
+        before = earlier.by_name()
+        return {name: x for name, x in self.by_name().items() if x != before[name]}, self.on_auto
+
+    def with_changes(self, changes: "Changes") -> "Config":
+        return _built(nested(self.by_name() | changes[0]), changes[1])
 
     def by_name(self) -> dict[str, Any]:
         """Every setting's value, under its dotted name."""

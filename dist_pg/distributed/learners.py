@@ -1,225 +1,174 @@
-"""Learners in other processes: on a GPU node that is not the driver's, or several in parallel."""
+"""Learners in other processes: on a GPU node that is not the driver's, or several in parallel.
 
+The driver tells them when to gather and when to update, and gets only receipts and metrics.
+"""
+
+import dataclasses
 import itertools
 import logging
-import logging.handlers
-import os
-import socket
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-import psutil
 import ray
-import torch
-import torch.distributed
 from ray.exceptions import RayError, RayTaskError
-from threadpoolctl import threadpool_limits
+from ray.util.placement_group import PlacementGroup, remove_placement_group
 
 from dist_pg.config import Config
-from dist_pg.distributed.placement import NOT_SPOT, require_gpus_exist
-from dist_pg.distributed.seats import Seat
+from dist_pg.distributed import placement
+from dist_pg.distributed.hiring import Hiring
+from dist_pg.distributed.placement import Place
+from dist_pg.distributed.pool import CLOSE_SECONDS
+from dist_pg.distributed.rank import Blueprint, News, Notices, RemoteLearner
+from dist_pg.distributed.ranks_workers import RanksWorkers
 from dist_pg.errors import InputError, LearnerLost, TrainingError, is_from_user_code
-from dist_pg.experience.batch import Batch, grouped
-from dist_pg.experience.snapshot import Snapshot
-from dist_pg.learning.devices import choose_device, fastest_device
+from dist_pg.experience.snapshot import Opponent, Snapshot
 from dist_pg.learning.interface import BaseLearner, LearnerState
-from dist_pg.learning.learner import Learner
-from dist_pg.learning.ranks import Ranks
-from dist_pg.policies.networks import ActorCritic
-from dist_pg.process import interrupts, user_code
-from dist_pg.spaces import Spaces
-from dist_pg.spaces.mirror import Mirror
+from dist_pg.process import interrupts
+from dist_pg.process.ranks import Ranks
+from dist_pg.progress.receipt import Receipt
 
 _POLL_SECONDS = 0.5
 _POLLS_BEFORE_NOTICE = 40
 _LEAST_STOP_SECONDS = 5.0
+_PATIENCE_SECONDS = 0.1  # with a rank that lacks steps, before the others may make up for it
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Blueprint:
-    policies: Mapping[str, Spaces]
-    seed: int
-    guides: Sequence[Batch[np.ndarray]]
-    module_folders: Sequence[str] = ()
-    mirror: Mirror | None = None
-
-
-Notices = list[tuple[int, str]]  # level and text
-
-
-class RemoteLearner:
-    def __init__(self) -> None:
-        # What is logged here goes back with each answer, or the user would never see it.
-        self._logged = logging.handlers.BufferingHandler(capacity=1000)
-        logging.getLogger("dist_pg").addHandler(self._logged)
-        logging.getLogger("dist_pg").setLevel(logging.INFO)
-
-    def placed(self, folders: Sequence[str], seat: Seat | None) -> None:
-        """Answers once Ray has found room for this learner. `folders` hold the user's modules."""
-        self._is_given_a_gpu = bool(seat or ray.get_gpu_ids())
-        if seat:
-            seat.take()
-        user_code.add_to_path(folders)
-
-    def listen(self, size: int) -> tuple[str, int]:
-        """Open the ranks' rendezvous, on this node's own address and no other."""
-        listener = socket.create_server((ray.util.get_node_ip_address(), 0))
-        host, port = listener.getsockname()
-        self._store = torch.distributed.TCPStore(
-            host, port, size, True, wait_for_workers=False, master_listen_fd=listener.detach()
-        )
-        return host, port
-
-    def start(
-        self,
-        config: Config,
-        blueprint: Blueprint,
-        state: LearnerState,
-        ranks: Ranks,
-        rendezvous: tuple[str, int] | None,
-    ) -> tuple[str, bool, Snapshot, Notices]:
-        """The second is whether its trial has found the GPU to be of no use."""
-        torch.set_num_threads(config.learner.threads)
-        threadpool_limits(config.learner.threads, user_api="blas")
-        device = choose_device(config.device if self._is_given_a_gpu else "cpu")
-        if self._is_given_a_gpu and device.type != "cuda":
-            log.warning(
-                "Ray has given the learner a GPU, but torch finds none on that node, so it learns "
-                "on the CPU. Check the driver and torch's build there, or set device: cpu."
-            )
-        has_gpu = device.type == "cuda"
-        if has_gpu and ranks.count == 1:
-            device = fastest_device(
-                config, max(blueprint.policies.values(), key=lambda x: x.features)
-            )
-        if rendezvous:
-            self._join(ranks, rendezvous, "nccl" if device.type == "cuda" else "gloo")
-        torch.manual_seed(blueprint.seed)  # for the user's code
-        networks = {
-            x: ActorCritic(each, config.policy, seed=0) for x, each in blueprint.policies.items()
-        }
-        self._learner = Learner(
-            networks, config, device, blueprint.seed, blueprint.guides, ranks, blueprint.mirror
-        )
-        self._learner.start_from(state)
-        spares_gpu = has_gpu and device.type == "cpu"
-        return device.type, spares_gpu, self._learner.snapshot(), self._take_notices()
-
-    def update(
-        self, config: Config, batches: list[Batch[np.ndarray]]
-    ) -> tuple[dict[str, float], Snapshot, Notices]:
-        self._learner.config = config
-        return self._learner.update(batches), self._learner.snapshot(), self._take_notices()
-
-    def state(self) -> LearnerState | None:
-        return self._learner.state()
-
-    def _take_notices(self) -> Notices:
-        notices = [(record.levelno, record.getMessage()) for record in self._logged.buffer]
-        self._logged.flush()
-        return notices
-
-    def _join(self, ranks: Ranks, rendezvous: tuple[str, int], backend: str) -> None:
-        # Left alone, both back ends go by the host name, which often resolves to loopback.
-        for interface, addresses in psutil.net_if_addrs().items():
-            if any(each.address == ray.util.get_node_ip_address() for each in addresses):
-                os.environ.setdefault(f"{backend.upper()}_SOCKET_IFNAME", interface)
-        if ranks.own:
-            self._store = torch.distributed.TCPStore(*rendezvous, ranks.count)
-        torch.distributed.init_process_group(
-            backend, store=self._store, rank=ranks.own, world_size=ranks.count
-        )
-
-
 class LearnerGroup(BaseLearner):
-    def __init__(
-        self,
-        config: Config,
-        blueprint: Blueprint,
-        *,
-        gpus: int,
-        await_seat: Callable[[], Seat] | None = None,
-    ) -> None:
-        """With `await_seat`, the one learner shares a worker's GPU."""
-        self._await_seat = await_seat
-        self.config, self._blueprint = config, ray.put(blueprint)
-        self._folders = blueprint.module_folders
-        self._remote_class = self._class_with(gpus=gpus)
+    def __init__(self, config: Config, blueprint: Blueprint, hiring: Hiring, place: Place) -> None:
+        self.config = self._sent_config = config
+        self.workers = RanksWorkers(config, is_embedded=hiring.connection.embedded)
+        self._blueprint, self._folders = ray.put(blueprint), blueprint.module_folders
+        self._hiring, self._place = hiring, place
         self._handles: list[Any] = []
+        self._reserved: PlacementGroup | None = None
         self._slowest_update = 0.0
 
     def start_from(self, state: LearnerState, while_waiting: Callable[[], None]) -> None:
-        self.close()
+        """Learners come first: two runs, one with the GPU and one with the CPUs, would deadlock."""
+        self._kill()
         self.env_steps, self.version = state.env_steps, state.version
-        seat = self._await_seat() if self._await_seat else None
-        placed = self._remote_class.options(**seat.options) if seat else self._remote_class
-        self._handles = [placed.remote() for _ in range(self.config.learners)]
+        self._while_waiting = while_waiting
+        options, self._reserved = placement.reserve(self.config, self._place)
+        remote_class = ray.remote(RemoteLearner)
+        self._handles = [
+            remote_class.options(enable_task_events=False, **x).remote() for x in options
+        ]
         try:
-            self._await_room(seat, while_waiting)
-            size, shared = self.config.learners, (self.config, self._blueprint, ray.put(state))
-            rendezvous = self._ask([self._handles[0].listen.remote(size)]) if size > 1 else None
-            ranked = enumerate(self._handles)
-            answers = [
-                each.start.remote(*shared, Ranks(rank, size), rendezvous) for rank, each in ranked
-            ]
-            self.device_type, spares_gpu, self._snapshot, notices = self._ask(answers)
-            _show(notices)
+            self._await_room()
+            spares_gpu = self._start(state)
+            if spares_gpu and self._place.gpus:  # Another run may be waiting for it.
+                self._place = Place(gpus=0)
+                return self.start_from(state, while_waiting)
+            self._hire()
         except BaseException:
-            self.close()
+            self._kill()
             raise
-        if spares_gpu and not seat:  # Another run may be waiting for it.
-            self._remote_class = self._class_with(gpus=0)
-            self.start_from(state, while_waiting)
+
+    def gather(self, opponent: Opponent | None) -> Iterator[Receipt]:
+        """A rank that has its part takes what else has come, so none waits long for a slow one."""
+        wanted, gathered = self.config.fresh_steps, [0] * len(self._handles)
+        begins_a_round = True
+        while (missing := wanted - sum(gathered)) > 0:
+            self._while_waiting()
+            news, dues = self._news(), self.workers.due(wanted, gathered)
+            if begins_a_round:
+                news, begins_a_round = news._replace(begins_a_round=True, opponent=opponent), False
+            with interrupts.deferred():
+                answers = self._ask(
+                    [
+                        rank.gather.remote(news, due or missing, _PATIENCE_SECONDS if due else 0)
+                        for rank, due in zip(self._handles, dues, strict=True)
+                    ]
+                )
+            self.workers.follow([staffing for _, staffing, _ in answers])
+            for rank, (receipts, _, notices) in enumerate(answers):
+                _show(notices)
+                gathered[rank] += sum(each.steps for each in receipts if each.is_accepted)
+                yield from receipts
+
+    def update(self) -> dict[str, float]:
+        news, began = self._news(), time.monotonic()
+        try:
+            answers = self._ask([rank.update.remote(news) for rank in self._handles])
+        except (TrainingError, InputError):
+            if len(self._handles) > 1:  # The others would wait for the one that has failed.
+                self._kill()
+            raise
+        _show([notice for _, _, notices in answers for notice in notices])
+        self._slowest_update = max(self._slowest_update, time.monotonic() - began)
+        metrics, self.env_steps, _ = answers[0]
+        self.version += bool(metrics)
+        return metrics
 
     def snapshot(self) -> Snapshot:
-        return self._snapshot
-
-    def update(self, batches: Sequence[Batch[np.ndarray]]) -> dict[str, float]:
-        shared, began = ray.put(grouped(batches)), time.monotonic()
-        answers = [handle.update.remote(self.config, shared) for handle in self._handles]
-        metrics, self._snapshot, notices = self._ask(answers)
-        _show(notices)
-        self._slowest_update = max(self._slowest_update, time.monotonic() - began)
-        self.version += 1
-        self.env_steps += sum(batch.steps for batch in batches)
-        return metrics
+        with interrupts.deferred():
+            return self._ask([self._handles[0].snapshot.remote()])[0]
 
     def state(self) -> LearnerState | None:
         try:
-            return self._ask([self._handles[0].state.remote()]) if self._handles else None
+            return self._ask([self._handles[0].state.remote()])[0] if self._handles else None
         except LearnerLost:
             return None
 
     def close(self) -> None:
+        """Give the workers' environments a moment to close."""
+        if closing := [rank.close.remote() for rank in self._handles]:
+            ray.wait(closing, num_returns=len(closing), timeout=2 * CLOSE_SECONDS)
+        self._kill()
+
+    def _kill(self) -> None:
         while self._handles:
             ray.kill(self._handles.pop())
+        if self._reserved:
+            remove_placement_group(self._reserved)
+        self._reserved = None
+        self.workers.start_anew()
 
-    @staticmethod
-    def _class_with(*, gpus: int) -> Any:
-        # No CPU is reserved: workers that had taken them all would wait for this learner for ever.
-        options: dict[str, Any] = {"num_cpus": 0, "num_gpus": gpus, "enable_task_events": False}
-        return ray.remote(label_selector=NOT_SPOT, **options)(RemoteLearner)
-
-    def _await_room(self, seat: Seat | None, while_waiting: Callable[[], None]) -> None:
+    def _await_room(self) -> None:
         polls, began = itertools.count(), time.monotonic()
 
         def poll() -> None:
             if next(polls) == _POLLS_BEFORE_NOTICE:
                 log.warning("The learner waits for a node that is not spot, or for a free GPU.")
-            if time.monotonic() - began > self.config.learner.timeout:
-                if seat:
-                    raise LearnerLost("The node of the worker whose GPU it shares is gone.")
-                require_gpus_exist(self.config)
-            while_waiting()
+            if time.monotonic() - began > self.config.learner.timeout and self._place.gpus:
+                placement.require_gpus_exist(self.config)
+            self._while_waiting()
 
-        _gather([handle.placed.remote(self._folders, seat) for handle in self._handles], poll)
+        _all_of([rank.placed.remote(self._folders) for rank in self._handles], poll)
 
-    def _ask(self, answers: list[ray.ObjectRef]) -> Any:
+    def _start(self, state: LearnerState) -> bool:
+        """Returns whether a trial has found the GPU to be of no use."""
+        self._sent_config, count = self.config, len(self._handles)
+        shared = ray.put(self.config), self._blueprint, ray.put(state)
+        rendezvous = self._ask([self._handles[0].listen.remote(count)])[0] if count > 1 else None
+        ranked = enumerate(self._handles)
+        starts = [rank.start.remote(*shared, Ranks(own, count), rendezvous) for own, rank in ranked]
+        self.device_type, spares_gpu, notices = self._ask(starts)[0]
+        _show(notices)
+        return spares_gpu
+
+    def _hire(self) -> None:
+        pools, first_number = len(self._handles), self.workers.first_number
+        hiring = dataclasses.replace(self._hiring, pools=pools, first_number=first_number)
+        self._ask(
+            [
+                rank.hire.remote(
+                    dataclasses.replace(hiring, pool=own), shares_its_seat=self._place.is_a_workers
+                )
+                for own, rank in enumerate(self._handles)
+            ]
+        )
+
+    def _news(self) -> News:
+        """The user's objects are in the config, and travel only once."""
+        sent, self._sent_config = self._sent_config, self.config
+        changes = None if sent is self.config else self.config.changes_since(sent)
+        return News(changes, self.workers.take_unsent())
+
+    def _ask(self, answers: list[ray.ObjectRef]) -> list[Any]:
         timeout, began = self.config.learner.timeout, time.monotonic()
 
         def poll() -> None:
@@ -230,19 +179,20 @@ class LearnerGroup(BaseLearner):
                 raise KeyboardInterrupt
 
         try:
-            return _gather(answers, poll)
+            return _all_of(answers, poll)
         except (LearnerLost, KeyboardInterrupt):
-            self.close()
+            self._kill()
             raise
 
 
 def _show(notices: Notices) -> None:
-    for level, text in notices:
+    """What several ranks say alike is shown once."""
+    for level, text in dict.fromkeys(notices):
         log.log(level, "%s", text)
 
 
-def _gather(answers: list[ray.ObjectRef], while_waiting: Callable[[], None]) -> Any:
-    """The first learner's answer, once all have answered. A dead one may leave the rest stuck."""
+def _all_of(answers: list[ray.ObjectRef], while_waiting: Callable[[], None]) -> list[Any]:
+    """It raises at the first failure, since a dead learner may leave the rest stuck."""
     try:
         pending = answers
         while pending:
@@ -250,7 +200,7 @@ def _gather(answers: list[ray.ObjectRef], while_waiting: Callable[[], None]) -> 
             ray.get(done)
             if pending:
                 while_waiting()
-        return ray.get(answers[0])
+        return ray.get(answers)
     except RayError as error:
         if isinstance(error, RayTaskError) and is_from_user_code(error.cause):
             raise TrainingError(f"Your code failed in the learner. {error}") from None

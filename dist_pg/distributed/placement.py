@@ -2,11 +2,14 @@
 
 import math
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
+from ray.util.placement_group import PlacementGroup, placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from dist_pg.config import Config
+from dist_pg.distributed.seats import needs_of_a_worker
 from dist_pg.errors import InputError
 
 MARKET_LABEL = "ray.io/market-type"
@@ -15,9 +18,39 @@ NOT_SPOT = {MARKET_LABEL: "!spot"}
 _AUTOSCALED = "RAY_CLOUD_INSTANCE_ID"
 
 
-def shares_a_workers_gpu(config: Config) -> bool:
-    """A learner with a GPU of its own could take the only one, and its workers would wait."""
-    return bool(config.cluster.gpus_per_worker) and config.learners == 1 and config.device != "cpu"
+class Place(NamedTuple):
+    """What each learner reserves."""
+
+    gpus: int
+    is_a_workers: bool = False  # all that a worker does, one of which then sits beside it
+
+
+def for_learners(config: Config, *, is_embedded: bool) -> Place | None:
+    """None to learn in the driver's own process."""
+    if config.learners == 1 and is_embedded:
+        return None
+    # A learner with a GPU of its own could take the only one, and its workers would wait.
+    if config.learners == 1 and config.cluster.gpus_per_worker and config.device != "cpu":
+        return Place(gpus=0, is_a_workers=True)
+    gpus = learner_gpus(config)
+    return None if gpus is None else Place(gpus)
+
+
+def reserve(config: Config, place: Place) -> tuple[list[dict[str, Any]], PlacementGroup | None]:
+    """Each learner's options for Ray. Several are one group, which gets all its room or none, so
+    that two runs cannot each hold half of what they need."""
+    if place.is_a_workers:
+        return [needs_of_a_worker(config)], None
+    # No CPU is reserved: workers that had taken them all would wait for this learner for ever.
+    own = {"num_cpus": 0, "num_gpus": place.gpus}
+    if config.learners == 1:
+        return [own | {"label_selector": NOT_SPOT}], None
+    # A bundle must ask for something. GPUs talk fastest within a node, and CPUs need more nodes.
+    bundle, strategy = ({"GPU": 1.0}, "PACK") if place.gpus else ({"memory": 1e6}, "SPREAD")
+    count = config.learners
+    group = placement_group([bundle] * count, strategy, bundle_label_selector=[NOT_SPOT] * count)
+    strategies = (PlacementGroupSchedulingStrategy(group, rank) for rank in range(count))
+    return [own | {"scheduling_strategy": each} for each in strategies], group
 
 
 def learner_gpus(config: Config) -> int | None:

@@ -1,6 +1,6 @@
 """A worker's seat: its node and its GPU, which an evaluation and a learner may share with it.
 
-They reserve nothing there. If they did, they would wait for ever where workers hold every GPU.
+Only one of them reserves it. If each did, they would wait for ever where workers hold every GPU.
 """
 
 import os

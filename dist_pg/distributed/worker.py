@@ -24,8 +24,10 @@ class Failure:
 
 
 class RolloutWorker:
-    def placed(self) -> Seat:
-        """Answers once Ray has found room for this worker."""
+    def placed(self, seat: Seat | None) -> Seat:
+        """Answers once Ray has found room for this worker. It may have been given a `seat`."""
+        if seat:
+            seat.take()
         return Seat.here()
 
     def start(

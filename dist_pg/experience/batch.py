@@ -58,6 +58,12 @@ class Batch(Generic[Array]):
         action, drift = cast(Any, self.action), cast(Any, self.drift)
         return action[:, : drift.shape[1]] + drift
 
+    def last_segments(self, count: int) -> "Batch[Array]":
+        """A view of so many, at least one."""
+        steps, whole = self.lengths[-count:].sum(), cast(Any, self)
+        by_segment = {name: getattr(whole, name)[-count:] for name in _BY_SEGMENT}
+        return dataclasses.replace(whole.map(lambda column: column[-steps:]), **by_segment)
+
     def columns(self) -> dict[str, Array]:
         return {name: getattr(self, name) for name in _COLUMNS}
 
@@ -67,6 +73,7 @@ class Batch(Generic[Array]):
 
 
 _COLUMNS = [field.name for field in dataclasses.fields(Batch) if field.type is Array]
+_BY_SEGMENT = "final_observation", "memory", "lengths"
 
 
 def joined(batches: Sequence[Batch[Array]], concatenate: Callable[[Any], Array]) -> Batch[Array]:

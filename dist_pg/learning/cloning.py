@@ -12,6 +12,7 @@ from dist_pg.experience.batch import Batch
 from dist_pg.learning.assessment import assess
 from dist_pg.learning.epochs import train_critic
 from dist_pg.learning.optimizer import Optimizer
+from dist_pg.learning.share import Share
 from dist_pg.learning.shuffling import Shuffler
 from dist_pg.policies.distributions import log_stds_in
 from dist_pg.policies.memory import Sequences
@@ -28,14 +29,14 @@ def clone(
     actor, settings = networks.actor, config.learner
     # A small dataset would otherwise get a single step in each epoch.
     minibatch = min(settings.minibatch, max(batch.steps // 4, 64))
-    shuffler = Shuffler(minibatch, np.random.default_rng(seed))
+    shuffler, share = Shuffler(minibatch, np.random.default_rng(seed)), Share.of_all(batch.lengths)
     optimizer = Optimizer(actor, settings, log_stds=log_stds_in(actor))
     networks.update_normalizers(batch.observation)
     inputs = actor.prepare(batch.observation, Sequences(batch.lengths, batch.memory))
 
     for epoch in range(epochs):
         likelihoods = []
-        for rows, _, sequences in shuffler.for_actor(actor, batch, batch.steps):
+        for rows, _, sequences in shuffler.for_actor(actor, batch, share, batch.steps):
             with torch.enable_grad():
                 output = actor.output_for(inputs[rows], sequences)
                 log_prob = actor.distribution.log_prob(output, batch.action[rows])
@@ -52,6 +53,7 @@ def clone(
         networks,
         Optimizer(networks.critic, settings),
         shuffler,
+        share,
         inputs=assess(networks, batch).critic_inputs,
         age=batch.age,
         targets=returns,

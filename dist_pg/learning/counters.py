@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from dist_pg.learning.ranks import Ranks
+from dist_pg.process.ranks import Ranks
 
 
 class Counters:

@@ -10,7 +10,8 @@ import torch
 
 from dist_pg.config import Config
 from dist_pg.errors import InputError, summary
-from dist_pg.experience.batch import MAIN_POLICY, Batch, from_lanes
+from dist_pg.experience.batch import MAIN_POLICY, Batch
+from dist_pg.experience.blank import blank_batch
 from dist_pg.learning.graphs import CHECKED_UPDATES
 from dist_pg.learning.learner import Learner
 from dist_pg.policies.networks import ActorCritic
@@ -71,17 +72,7 @@ def seconds_per_update(config: Config, spaces: Spaces, device: torch.device) -> 
 
 def _made_up_batch(config: Config, spaces: Spaces, memory_width: int) -> Batch[np.ndarray]:
     rows = min(config.fresh_steps, _MOST_MINIBATCHES * config.learner.minibatch)
-    shape = steps, lanes = config.fragment, math.ceil(rows / config.fragment)
-    return from_lanes(
-        version=0,
-        boxes=spaces.actions.continuous,
-        observation=spaces.rows.zeros(steps * lanes).reshape(*shape, -1),
-        action=np.zeros((*shape, spaces.actions.size), np.float32),
-        log_prob=np.zeros(shape, np.float32),
-        reward=np.random.default_rng(0).standard_normal(shape, np.float32),
-        terminated=np.zeros(shape, bool),
-        truncated=np.zeros(shape, bool),
-        final_observation=spaces.rows.zeros(lanes),
-        counted=np.ones(shape, bool),
-        first_memory=np.zeros((lanes, memory_width), np.float32),
-    )
+    lanes = math.ceil(rows / config.fragment)
+    batch = blank_batch(spaces, memory_width, steps=config.fragment, lanes=lanes)
+    reward = np.random.default_rng(0).standard_normal(batch.steps, np.float32)
+    return dataclasses.replace(batch, reward=reward)

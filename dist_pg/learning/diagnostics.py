@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from dist_pg.estimators.weights import effective_fraction
-from dist_pg.learning.scoring import Scored
+from dist_pg.experience.batch import Batch
+from dist_pg.learning.scoring import Estimates, Scored
+from dist_pg.learning.shuffling import own_part
 from dist_pg.learning.update import Update
 from dist_pg.policies.networks import Actor, Critic
 
@@ -19,51 +21,56 @@ _PROBE_ROWS = 1024
 NETWORKS_KL = "the KL that the learning rate steers"  # It is not logged.
 
 
-def of_replay(actor: Actor, scored: Scored, fresh: int) -> dict[str, Tensor]:
-    log_ratio, target = scored.log_ratio, scored.value_target
+def of_replay(actor: Actor, scored: Scored, fresh: Batch[Tensor]) -> dict[str, Tensor]:
+    whole, share = scored.whole, scored.share
+    log_ratio, target = whole.log_ratio, whole.value_target
     measured = {
-        "weights/ess": effective_fraction(scored.weight),
-        "weights/truncated": scored.capped.float().mean(),
-        "weights/max": scored.weight.max(),
+        "weights/ess": effective_fraction(whole.weight),
+        "weights/truncated": whole.capped.float().mean(),
+        "weights/max": whole.weight.max(),
         "policy/kl_to_behavior": (log_ratio.expm1() - log_ratio).mean(),
-        "policy/entropy": actor.distribution.entropy(scored.output).mean(),
-        "critic/value": scored.value.mean(),
+        "policy/entropy": share.mean(actor.distribution.entropy(scored.output).mean()),
+        "critic/value": whole.value.mean(),
         "critic/explained_variance": (
-            1 - (target - scored.value).var(correction=0) / target.var(correction=0)
+            1 - (target - whole.value).var(correction=0) / target.var(correction=0)
         ),
     }
     if (std := actor.distribution.std(scored.output)) is not None:
-        measured["policy/std"] = std
+        measured["policy/std"] = share.mean(std)
     if actor.continuous:
-        action = scored.batch.sent_boxes[-fresh:]
-        low, high = actor.action_limits
+        action, (low, high) = fresh.sent_boxes, actor.action_limits
         measured["policy/clipped_actions"] = ((action < low) | (action > high)).float().mean()
     return measured
 
 
-def critic_error(critic: Critic, scored: Scored) -> Tensor:
+def critic_error(critic: Critic, scored: Estimates) -> Tensor:
     """The mean squared error that the update began with, in the units that the critic learns in."""
     return ((scored.value_target - scored.value) / critic.normalizer.scale).square().mean()
 
 
 def of_update(update: Update) -> dict[str, Tensor]:
     """How far the policy has moved, at evenly spaced steps. A policy with memory needs them all."""
-    actor = update.replay.networks.actor
-    stride = 1 if actor.needs_segments else math.ceil(update.scored.batch.steps / _PROBE_ROWS)
-    # An even stride would meet the same few places of every fragment.
-    batch = replace(update.replay, rows=slice(None, None, stride if stride % 2 else stride + 1))
-    output = actor.output_for(batch["inputs"].contiguous(), batch.sequences)
+    actor, share, batch = update.replay.networks.actor, update.scored.share, update.replay
+    fraction = share.fraction
+    if not actor.needs_segments:
+        stride = math.ceil(share.steps / _PROBE_ROWS)
+        # An even stride would meet the same few places of every fragment.
+        spaced = np.arange(0, share.steps, stride if stride % 2 else stride + 1)
+        rows, fraction, _ = own_part(spaced, share, update.scored.value.device)
+        batch = replace(batch, rows=rows)
+    output = actor.output_for(batch["inputs"], batch.sequences)
     batch = replace(batch, given_output=output)
     log_q = batch.policy.log_prob(batch["action"]) - batch["reference"]
     held = log_q.clamp(batch["lowest"], batch["highest"])
     is_clipped = (held != log_q) & (batch["advantage"] != 0)
-    return {
+    own = {
         "policy/kl": batch.kl_from_start().mean(),
         NETWORKS_KL: batch.kl_from_start(holding_std=True).mean(),
         "policy/clip_fraction": is_clipped.float().mean(),
         # Less 1, since the mean of `C` over only some steps is noise that would hide the rest.
         "loss/actor": -(batch["coefficient"] * held.expm1()).mean(),
     }
+    return dict(zip(own, share.mean(torch.stack(list(own.values())), fraction), strict=True))
 
 
 def read(measured: dict[str, Tensor], lags: np.ndarray) -> dict[str, float]:

@@ -7,6 +7,7 @@ from torch import Tensor
 from dist_pg.learning import fast_path, loss
 from dist_pg.learning.graphs import GraphedStep
 from dist_pg.learning.optimizer import Optimizer
+from dist_pg.learning.share import Share
 from dist_pg.learning.shuffling import Shuffler
 from dist_pg.learning.update import Update
 from dist_pg.policies import unpacking
@@ -20,7 +21,7 @@ def train_actor(update: Update) -> Tensor:
         fast_path.train_actor(update)
         return optimizer.take_mean_norm()
     for draw in update.draws:
-        update.shuffler.ranks.add_up(update.gradient(draw))
+        update.gradient(draw)
         optimizer.step(update.lr, update.std_lr_factor)
         optimizer.adapt_axes()
     return optimizer.take_mean_norm()
@@ -30,6 +31,7 @@ def train_critic(
     networks: ActorCritic,
     optimizer: Optimizer,
     shuffler: Shuffler,
+    share: Share,
     *,
     inputs: Tensor,
     age: Tensor,
@@ -41,9 +43,9 @@ def train_critic(
     """It is the same under every estimator and rule. `targets` leave the values' level out."""
     critic = networks.critic
     targets = critic.normalizer.standardize(targets)
-    draws = shuffler.of_rows(len(targets), samples, targets.device)
+    draws = shuffler.of_rows(share, samples, targets.device)
     if critic.is_plain_mlp:
-        fast_path.train_critic(critic, optimizer, shuffler.ranks, draws, inputs, targets, lr, graph)
+        fast_path.train_critic(critic, optimizer, share.ranks, draws, inputs, targets, lr, graph)
         return
     for draw in draws:
         features = inputs.index_select(0, draw.rows)
@@ -51,6 +53,6 @@ def train_critic(
             features = critic.features(networks.actor.normalize(features), features, age[draw.rows])
         with torch.enable_grad():
             error = loss.critic_loss(critic.standardized(features)[:, 0], targets[draw.rows])
-            shuffler.ranks.add_up(optimizer.differentiate(draw.share * error))
+            share.ranks.add_up(optimizer.differentiate(draw.fraction * error))
         optimizer.step(lr)
         optimizer.adapt_axes()

@@ -21,6 +21,7 @@ from dist_pg.experience.batch import Batch
 from dist_pg.learning.counters import Counters
 from dist_pg.learning.horizon import TOLERATED_NOISE, Horizon
 from dist_pg.learning.learning_rate import caution
+from dist_pg.learning.share import Share
 from dist_pg.policies import unpacking
 from dist_pg.policies.networks import Actor
 
@@ -79,14 +80,19 @@ class Exploration(Counters):
         drift = 0 if config.policy.std == "fixed" else max(search, afforded)
         self.drift = np.full_like(self.drift, drift)
 
-    def rewards(self, batch: Batch[Tensor]) -> Tensor:
-        """As the search has them. With no drift to get there, unusual observations are paid for."""
+    def rewards(self, reward: Tensor, observation: Tensor, share: Share) -> Tensor:
+        """As the search has them. With no drift to get there, unusual observations are paid for.
+
+        `observation` has only this rank's rows.
+        """
         penalty = self._step_penalty
-        if not penalty or self._actor.continuous or unpacking.is_packed(batch.observation):
-            return batch.reward - penalty
-        distance = torch.linalg.vector_norm(self._actor.normalize(batch.observation), dim=1)
+        if not penalty or self._actor.continuous or unpacking.is_packed(observation):
+            return reward - penalty
+        [distance] = share.whole(
+            torch.linalg.vector_norm(self._actor.normalize(observation), dim=1)
+        )
         novelty = ((distance - distance.mean()) / distance.std(correction=0)).nan_to_num(0, 0, 0)
-        return batch.reward + penalty * (novelty - 1)
+        return reward + penalty * (novelty - 1)
 
     def _count_ends(self, fresh: Batch[Tensor], is_early_end: Tensor) -> None:
         is_end = fresh.terminated | fresh.truncated

@@ -17,19 +17,19 @@ from dist_pg.learning import loss
 from dist_pg.learning.graphs import GraphedStep
 from dist_pg.learning.minibatch import Minibatch
 from dist_pg.learning.optimizer import Optimizer
-from dist_pg.learning.ranks import Ranks
 from dist_pg.learning.shuffling import Draw
 from dist_pg.learning.update import Update
 from dist_pg.policies.constants import LOG_SQRT_TAU
 from dist_pg.policies.distributions import Gaussian
 from dist_pg.policies.mlp import Scratch
 from dist_pg.policies.networks import Actor, Critic
+from dist_pg.process.ranks import Ranks
 
 TERMS = {"surrogate", "exploration", "precision", "entropy_bonus", "mean_penalty"}
 _NUMBERS = "reference", "coefficient", "lowest", "highest"  # the columns that they read
 
 Rates = Sequence[float | Tensor]  # In a CUDA graph they are tensors.
-# It takes the minibatch's rows of each table, the rates, the draw's share and the MLP's buffers.
+# It takes the minibatch's rows of each table, the rates, the draw's fraction and the MLP's buffers.
 TrainStep = Callable[[Sequence[Tensor], Rates, float, Scratch], None]
 
 
@@ -44,21 +44,21 @@ def train_actor(update: Update) -> None:
     # Side by side, so that a minibatch takes two gathers.
     packed = torch.cat([replay["action"], *(replay[name][:, None] for name in _NUMBERS)], 1)
 
-    def step(tables: Sequence[Tensor], rates: Rates, share: float, scratch: Scratch) -> None:
+    def step(tables: Sequence[Tensor], rates: Rates, fraction: float, scratch: Scratch) -> None:
         (inputs, rest), (lr, std_lr_factor, price, charge) = tables, rates
         action, numbers = rest[:, : -len(_NUMBERS)], rest[:, -len(_NUMBERS) :].unbind(1)
         forward = actor.mlp.forward_by_hand(inputs, scratch)
         output = actor.masked(forward.output, inputs)
         if type(actor.distribution) is Gaussian:
             log_std = actor.distribution.log_std
-            slope = _gaussian_slope(output, log_std, action, numbers, share)
-            _add_gaussian_terms(slope, output, log_std, price, charge, share, replay)
+            slope = _gaussian_slope(output, log_std, action, numbers, fraction)
+            _add_gaussian_terms(slope, output, log_std, price, charge, fraction, replay)
         else:
             columns = dict(zip(_NUMBERS, numbers, strict=True), action=action)
             batch = replace(replay, columns=columns, exploration_price=price, noise_charge=charge)
-            slope = _slope_by_autograd(batch, output, share)
+            slope = _slope_by_autograd(batch, output, fraction)
         actor.mlp.backward(forward, slope, scratch)
-        update.shuffler.ranks.add_up(optimizer.gradient)
+        update.scored.share.ranks.add_up(optimizer.gradient)
         optimizer.step(lr, std_lr_factor)
 
     rates = update.lr, update.std_lr_factor, replay.exploration_price, replay.noise_charge
@@ -76,9 +76,9 @@ def train_critic(
     lr: float,
     graph: GraphedStep | None,
 ) -> None:
-    def step(tables: Sequence[Tensor], rates: Rates, share: float, scratch: Scratch) -> None:
+    def step(tables: Sequence[Tensor], rates: Rates, fraction: float, scratch: Scratch) -> None:
         forward = critic.mlp.forward_by_hand(tables[0], scratch)
-        slope = (forward.output - tables[1]).mul_(share / len(tables[1]))
+        slope = (forward.output - tables[1]).mul_(fraction / len(tables[1]))
         critic.mlp.backward(forward, slope, scratch)
         ranks.add_up(optimizer.gradient)
         optimizer.step(rates[0])
@@ -99,13 +99,15 @@ def _run(
     scratch: Scratch = {}
     for number, draw in enumerate(draws):
         if graph is None:
-            step([x.index_select(0, draw.rows) for x in tables], rates, draw.share, scratch)
+            if draw.fraction < 1:  # Its size changes, and each size would keep its own buffers.
+                scratch.clear()
+            step([x.index_select(0, draw.rows) for x in tables], rates, draw.fraction, scratch)
         else:
             if not number:
                 graph.begin_update(tables, len(draw.rows), rates, constants)
             for table, gathered in zip(tables, graph.tables, strict=True):
                 torch.index_select(table, 0, draw.rows, out=gathered)
-            graph.run(partial(step, graph.tables, graph.rates, draw.share, graph.scratch))
+            graph.run(partial(step, graph.tables, graph.rates, draw.fraction, graph.scratch))
         optimizer.adapt_axes()
 
 
@@ -114,13 +116,13 @@ def _gaussian_slope(
     log_std: Tensor,
     action: Tensor,
     numbers: Sequence[Tensor],
-    share: float,
+    fraction: float,
 ) -> Tensor:
     """The surrogate's gradient by `mean`; that by `log_std` goes into its `grad`.
 
     With `z = (a - mean) / std`, that of `log pi` is `z / std` and, by the log std, `z^2 - 1`.
     """
-    (reference, coefficient, lowest, highest), per_row = numbers, share / len(mean)
+    (reference, coefficient, lowest, highest), per_row = numbers, fraction / len(mean)
     std = log_std.exp()[:, None]
     # As [action size, N], since torch vectorizes only along the last axis.
     noise = (action - mean).T.contiguous().div_(std)
@@ -140,30 +142,30 @@ def _add_gaussian_terms(
     log_std: Tensor,
     price: float | Tensor,
     charge: float | Tensor,
-    share: float,
+    fraction: float,
     replay: Minibatch,
 ) -> None:
     """To `slope` and to `log_std.grad`, the gradients of the other `TERMS`."""
-    settings, per_row = replay.config.learner, share / len(mean)
+    settings, per_row = replay.config.learner, fraction / len(mean)
     if settings.exploration:
         outside = mean - mean.clamp(*replay.networks.actor.action_limits)
         slope.add_(outside.mul_(price), alpha=2 * loss.OUTSIDE_WEIGHT * per_row)
     if settings.exploration and log_std.grad is not None:
-        log_std.grad -= (log_std <= loss.WIDEST_LOG_STD).to(mean.dtype) * (price * share)
-        log_std.grad += (log_std >= loss.PRECISE_LOG_STD).to(mean.dtype) * (charge * share)
+        log_std.grad -= (log_std <= loss.WIDEST_LOG_STD).to(mean.dtype) * (price * fraction)
+        log_std.grad += (log_std >= loss.PRECISE_LOG_STD).to(mean.dtype) * (charge * fraction)
     if settings.entropy_bonus and log_std.grad is not None:
-        log_std.grad -= settings.entropy_bonus * share
+        log_std.grad -= settings.entropy_bonus * fraction
     if settings.mean_penalty:
         slope.add_(mean, alpha=2 * settings.mean_penalty * per_row)
 
 
 @torch.enable_grad()
-def _slope_by_autograd(batch: Minibatch, output: Tensor, share: float) -> Tensor:
+def _slope_by_autograd(batch: Minibatch, output: Tensor, fraction: float) -> Tensor:
     """The same for any other distribution, from `loss.py` itself."""
     output = output.detach().requires_grad_()
     terms = loss.actor_terms(replace(batch, given_output=output))
     own = list(batch.networks.actor.distribution.parameters())
-    total = torch.stack(list(terms.values())).sum() * share
+    total = torch.stack(list(terms.values())).sum() * fraction
     slope, *by_own = torch.autograd.grad(total, [output, *own])
     for parameter, gradient in zip(own, by_own, strict=True):
         assert parameter.grad is not None

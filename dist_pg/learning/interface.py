@@ -1,14 +1,13 @@
 """What the loop needs of a learner, whether it is in this process or on other nodes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-import numpy as np
 from torch import Tensor
 
 from dist_pg.config import Config
-from dist_pg.experience.batch import MAIN_POLICY, Batch
+from dist_pg.experience.batch import MAIN_POLICY
 from dist_pg.experience.snapshot import Snapshot
 
 
@@ -40,10 +39,6 @@ class BaseLearner(ABC):
 
     @abstractmethod
     def snapshot(self) -> Snapshot: ...
-
-    @abstractmethod
-    def update(self, batches: Sequence[Batch[np.ndarray]]) -> dict[str, float]:
-        """Train on the window with these accepted batches added, and return the metrics."""
 
     @abstractmethod
     def state(self) -> LearnerState | None:

@@ -5,7 +5,7 @@ when it joined, and the run's own is the one that best explains its recent games
 """
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,13 +49,16 @@ class League:
             low, high = (middle, high) if expected < score else (low, middle)
         return float(low + high) / 2
 
-    def before_an_update(self, snapshot: Snapshot, env_steps: int, config: Config) -> "League":
+    def before_an_update(
+        self, today: Callable[[], Snapshot], env_steps: int, config: Config
+    ) -> "League":
         """Today's policy joins if that is due, and earlier games count a little less."""
         members = [
             dataclasses.replace(x, games=x.games * _KEPT_SHARE, lead=x.lead * _KEPT_SHARE)
             for x in self.members
         ]
         if not members or env_steps - members[-1].env_steps >= config.steps / VERSIONS_IN_A_RUN:
+            snapshot = today()
             members.append(Member(snapshot.version, env_steps, self.rating, snapshot.policies))
         while len(members) > config.agents.league:
             del members[_least_missed(members)]

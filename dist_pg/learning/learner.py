@@ -12,9 +12,9 @@ from dist_pg.experience.snapshot import Snapshot
 from dist_pg.learning import cuda
 from dist_pg.learning.interface import BaseLearner, LearnerState, under
 from dist_pg.learning.policy_learner import PolicyLearner
-from dist_pg.learning.ranks import ALONE, Ranks
 from dist_pg.learning.shuffling import Shuffler
 from dist_pg.policies.networks import ActorCritic
+from dist_pg.process.ranks import ALONE, Ranks
 from dist_pg.spaces.mirror import Mirror
 
 
@@ -32,10 +32,11 @@ class Learner(BaseLearner):
         """`guides` are recorded episodes, which join their policy's replay and have no lag."""
         self.config, self.device, self.device_type = config, device, device.type
         self.version = self.env_steps = 0
-        shuffler = Shuffler(config.learner.minibatch, np.random.default_rng(seed), ranks)
+        shuffler = Shuffler(config.learner.minibatch, np.random.default_rng(seed))
+        self._ranks = ranks
         self.policies = {
             name: PolicyLearner(
-                each, config, device, shuffler, self._on_device(guides, name), mirror
+                each, config, device, shuffler, self._on_device(guides, name), mirror, ranks
             )
             for name, each in networks.items()
         }
@@ -47,13 +48,19 @@ class Learner(BaseLearner):
         return Snapshot(self.version, weights, drift)
 
     def update(self, batches: Sequence[Batch[np.ndarray]]) -> dict[str, float]:
-        fresh = grouped(batches)
+        """Train on the window with these accepted batches added, and return the metrics. Each rank
+        is given its own. If no rank has any, there is no update and no metric."""
+        fresh, steps = grouped(batches), self._steps_by_policy(batches)
+        if not any(steps.values()):
+            return {}
         with torch.no_grad(), cuda.full_precision(self.device):
             # Scoring calls the user's estimator. If that fails, the weights are still whole.
             prepared = {
-                name: policy.prepare(own, self.config, self.version, self.env_steps)
+                name: policy.prepare(
+                    self._on_device(fresh, name), self.config, self.version, self.env_steps
+                )
                 for name, policy in self.policies.items()
-                if (own := self._on_device(fresh, name))
+                if steps[name]
             }
             self._is_between_updates = False
             measured = {
@@ -62,7 +69,7 @@ class Learner(BaseLearner):
             }
         self._is_between_updates = True
         self.version += 1
-        self.env_steps += sum(batch.steps for batch in batches)
+        self.env_steps += sum(steps.values())
         return _merged(measured)
 
     def state(self) -> LearnerState | None:
@@ -81,6 +88,13 @@ class Learner(BaseLearner):
         for name, policy in self.policies.items():
             policy.restore(under(f"{name}/", state.tensors))
         self.env_steps, self.version = state.env_steps, state.version
+
+    def _steps_by_policy(self, batches: Sequence[Batch[np.ndarray]]) -> dict[str, int]:
+        """Over all ranks."""
+        steps = [sum(x.steps for x in batches if x.policy == name) for name in self.policies]
+        if self._ranks.count > 1:
+            steps = self._ranks.add_up(torch.tensor(steps, device=self.device)).tolist()
+        return dict(zip(self.policies, steps, strict=True))
 
     def _on_device(
         self, batches: Sequence[Batch[np.ndarray]], policy: str

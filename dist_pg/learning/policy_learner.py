@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,7 +15,7 @@ from dist_pg.errors import TrainingError
 from dist_pg.estimators.inputs import Inputs
 from dist_pg.estimators.table import ESTIMATORS, traced_advantage
 from dist_pg.estimators.weights import effective_fraction
-from dist_pg.experience.batch import Batch, joined
+from dist_pg.experience.batch import Batch
 from dist_pg.learning import centring, diagnostics, epochs, fast_path, learning_rate, loss
 from dist_pg.learning.counters import Counters
 from dist_pg.learning.exploration import Exploration
@@ -35,11 +34,13 @@ from dist_pg.learning.shuffling import Shuffler
 from dist_pg.learning.slow_policy import SlowPolicy
 from dist_pg.learning.update import Update
 from dist_pg.learning.weight_profile import WeightProfile
+from dist_pg.learning.window import Window
 from dist_pg.policies import unpacking
 from dist_pg.policies.distributions import log_stds_in
 from dist_pg.policies.memory import Sequences
 from dist_pg.policies.networks import Actor, ActorCritic, Critic
 from dist_pg.process import user_code
+from dist_pg.process.ranks import Ranks
 from dist_pg.spaces.mirror import Mirror
 
 # From this size on, the critic gets a thread of its own, and so any core that is idle. A smaller
@@ -49,11 +50,8 @@ STD_PACE = 2  # a trainable std's learning rate, as a multiple of `lr`
 
 
 class Prepared(NamedTuple):
-    """The replay begins with the steps of guides, and ends with the fresh ones."""
-
     update: Update
-    guide_steps: int
-    lags: np.ndarray  # of each of the other steps
+    window: Window
     has_restarted_critic: bool
 
 
@@ -66,7 +64,9 @@ class PolicyLearner:
         shuffler: Shuffler,
         guides: Sequence[Batch[Tensor]],
         mirror: Mirror | None,
+        ranks: Ranks,
     ) -> None:
+        self._ranks = ranks
         self.networks, self._shuffler, self._guides = networks.to(device), shuffler, guides
         self.optimizers = {
             "actor": _optimizer(networks.actor, config.learner),
@@ -75,7 +75,7 @@ class PolicyLearner:
         self.replay, self._mirror = Replay(), MirrorMaps(mirror, device) if mirror else None
         self._slow_policy = SlowPolicy(networks.actor, self.optimizers["actor"].weights)
         self.graphs: dict[str, GraphedStep] = {}
-        if config.learner.cuda_graphs and device.type == "cuda" and shuffler.ranks.count == 1:
+        if config.learner.cuda_graphs and device.type == "cuda" and ranks.count == 1:
             self.use_graphs()
         self._profile = WeightProfile(device)
         self._reward_size = RewardSize(networks.critic)
@@ -96,16 +96,17 @@ class PolicyLearner:
     ) -> Prepared:
         """Add the fresh batches to the replay, and score it under today's networks."""
         self.replay.add(fresh, window=config.learner.window)
-        window, guides = self.replay.usable(version, config.lag_bound), self._draw_guides(config)
-        batch, fresh_steps = joined([*guides, *window], torch.cat), sum(x.steps for x in fresh)
-        has_restarted = self._reward_size.follow(batch, fresh_steps, config)
-        new, schedule = joined(fresh, torch.cat), learning_rate.scheduled(config, env_steps)
+        usable, guides = self.replay.usable(version, config.lag_bound), self._draw_guides(config)
+        window = Window.of(
+            guides, usable, version=version, networks=self.networks, ranks=self._ranks
+        )
+        new, schedule = window.fresh, learning_rate.scheduled(config, env_steps)
+        has_restarted = self._reward_size.follow(new.reward, config)
         gamma = self.horizon.aim(new, config)
         self.exploration.follow(new, config, env_steps, schedule, self.horizon)
-        scored = self._score(batch, new, config, gamma)
-        lags = np.repeat([version - x.version for x in window], [x.steps for x in window])
+        scored, batch = self._score(window, config, gamma), window.own
 
-        lag_factor = learning_rate.lag_factor(lags[-fresh_steps:], config)
+        lag_factor = learning_rate.lag_factor(window.lags[-new.steps :], config)
         caution = self.exploration.caution
         has_encoder = self.networks.actor.encoder is not None
         auto_kl = learning_rate.auto_kl(new.action.shape[1], caution, has_encoder=has_encoder)
@@ -134,27 +135,26 @@ class PolicyLearner:
         )
         optimizer, graph = self.optimizers["actor"], self.graphs.get("actor")
         update = Update(
-            replay, scored, optimizer, self._shuffler, fresh_steps, lr_scale, std_lr_factor, graph
+            replay, scored, optimizer, self._shuffler, new.steps, lr_scale, std_lr_factor, graph
         )
-        return Prepared(update, batch.steps - len(lags), lags, has_restarted)
+        return Prepared(update, window, has_restarted)
 
     def train(self, prepared: Prepared, version: int) -> dict[str, float]:
         """Returns the update's metrics."""
         update, config = prepared.update, prepared.update.replay.config
-        scored, fresh = update.scored, update.fresh_steps
-        self._profile.add(scored.weight, scored.batch.lengths, prepared.lags)
-        measured = diagnostics.of_replay(self.networks.actor, scored, fresh)
+        window, whole, ranks = prepared.window, update.scored.whole, self._ranks
+        self._profile.add(whole.weight, window.share.lengths, window.lags)
+        measured = diagnostics.of_replay(self.networks.actor, update.scored, window.fresh)
         measured |= self._train_both(prepared)
         # Last, so that a snapshot's own batches are exactly on-policy at the next update.
-        measured["outliers/observation_stds"] = self._update_normalizers(scored.batch, fresh)
+        measured["outliers/observation_stds"] = self._update_normalizers(window)
         self._require_finite(version)
-        oldest = scored.weight[prepared.guide_steps :][:fresh]
+        oldest = whole.weight[window.guide_steps :][: update.fresh_steps]
         measured["weights/oldest_ess"] = effective_fraction(oldest).nan_to_num(0)
         # Learners must stay alike, though GPUs round differently and each measures for itself.
-        ranks = self._shuffler.ranks
         for tensor in measured["weights/oldest_ess"], self.networks.critic.level.reward:
             ranks.follow_first(tensor)
-        metrics = diagnostics.read(measured, prepared.lags)
+        metrics = diagnostics.read(measured, window.lags)
         self._steering.follow(metrics.pop(diagnostics.NETWORKS_KL))
         if "learner.window" in config.on_auto:
             self.replay.follow(metrics["weights/oldest_ess"])
@@ -168,7 +168,7 @@ class PolicyLearner:
             "learner/gamma": self.networks.critic.level.gamma.item(),
             "learner/lr": update.lr,
             "learner/passes": config.learner.passes,
-            "learner/replay_steps": scored.batch.steps,
+            "learner/replay_steps": window.share.steps,
             "outliers/critic_restarts": float(prepared.has_restarted_critic),
         }
 
@@ -199,11 +199,10 @@ class PolicyLearner:
             "exploration": self.exploration,
         }
 
-    def _score(
-        self, batch: Batch[Tensor], fresh: Batch[Tensor], config: Config, gamma: float
-    ) -> Scored:
+    def _score(self, window: Window, config: Config, gamma: float) -> Scored:
         """Before the estimator gets its inputs, the controllers see them and may change them."""
         critic, named = self.networks.critic, ESTIMATORS.get(config.estimator)
+        own, share, outline, fresh = window.own, window.share, window.outline, window.fresh
         # Other targets than TD's would be at odds with the centring, after the first update.
         by_td = not named.is_monte_carlo if named else self._own_estimator_learns_by_td
         centred: Inputs
@@ -212,19 +211,20 @@ class PolicyLearner:
             nonlocal centred
             if by_td or not critic.normalizer.count:
                 is_weighted = not named or named.is_weighted
-                given = centring.follow(critic.level, given, batch, is_weighted=is_weighted)
+                given = centring.follow(critic.level, given, outline, is_weighted=is_weighted)
             fragility, is_searching = self.exploration.fragility, self.exploration.need > 0
             latest = given.last_steps(fresh.steps)
             self.horizon.follow(fresh, latest, fragility, is_searching=is_searching)
             centred = given
             if named and by_td:
-                return replace(given, reward=self.exploration.rewards(batch))
+                reward = self.exploration.rewards(given.reward, own.observation, share)
+                return replace(given, reward=reward)
             return given
 
-        scored = score(self.networks, batch, config, gamma, adjust)
+        scored = score(self.networks, own, config, gamma, adjust, (share, outline))
         if not named:
             targets = traced_advantage(centred).value_target
-            self._own_estimator_learns_by_td = torch.allclose(scored.value_target, targets)
+            self._own_estimator_learns_by_td = torch.allclose(scored.whole.value_target, targets)
         return scored
 
     def _train_both(self, prepared: Prepared) -> dict[str, Tensor]:
@@ -243,54 +243,56 @@ class PolicyLearner:
         return (
             fast_path.serves(self.networks.actor, config)
             and config.update in MINIBATCH_RULES
-            and config.learner.threads == self._shuffler.ranks.count == 1
+            and config.learner.threads == self._ranks.count == 1
             and weights.is_cpu
             and len(weights) >= WEIGHTS_FOR_A_THREAD
         )
 
     def _train_actor(self, update: Update) -> dict[str, Tensor]:
-        config, ranks = update.replay.config, self._shuffler.ranks
+        config, ranks = update.replay.config, self._ranks
         gradient_norm = RULES[config.update](update)
         measured = diagnostics.of_update(update) | {"gradient_norm/actor": gradient_norm}
         # The fast path never computes its own terms' values, so no run logs those.
-        for name in update.term_values.keys() - fast_path.TERMS:
-            measured[f"loss/{name}"] = torch.stack(update.term_values[name]).mean()
+        for name in sorted(update.term_values.keys() - fast_path.TERMS):
+            measured[f"loss/{name}"] = ranks.add_up(torch.stack(update.term_values[name]).mean())
         ranks.follow_first(update.optimizer.weights)
         return measured
 
     def _train_critic(self, prepared: Prepared) -> dict[str, Tensor]:
         update, optimizer = prepared.update, self.optimizers["critic"]
         settings, critic = update.replay.config.learner, self.networks.critic
-        values, age = update.scored.value_target, update.scored.batch.age
+        whole, share = update.scored.whole, update.scored.share
+        values, age = whole.value_target, whole.batch.age
         if settings.critic_lr * update.replay.schedule:
             centring.take_over(critic.level, values, age)
         targets = critic.without_level(values, age)
-        new = torch.cat([targets[: prepared.guide_steps], targets[-update.fresh_steps :]])
+        new = torch.cat([targets[: prepared.window.guide_steps], targets[-update.fresh_steps :]])
         critic.rescale(new)
         epochs.train_critic(
             self.networks,
             optimizer,
             self._shuffler,
+            share,
             inputs=update.scored.critic_inputs,
-            age=age,
-            targets=targets,
+            age=update.scored.batch.age,
+            targets=share.own(targets),
             samples=settings.critic_passes * update.fresh_steps,
             lr=settings.critic_lr * update.replay.schedule,
             graph=self.graphs.get("critic"),
         )
-        self._shuffler.ranks.follow_first(optimizer.weights)
+        self._ranks.follow_first(optimizer.weights)
         return {
-            "loss/critic": diagnostics.critic_error(self.networks.critic, update.scored),
+            "loss/critic": diagnostics.critic_error(critic, whole),
             "gradient_norm/critic": optimizer.take_mean_norm(),
         }
 
-    def _update_normalizers(self, batch: Batch[Tensor], fresh: int) -> Tensor:
+    def _update_normalizers(self, window: Window) -> Tensor:
         """Returns the farthest outlier, in standard deviations, or 0."""
-        actor = self.networks.actor
-        farthest = self.networks.update_normalizers(batch.observation[-fresh:])
-        if not unpacking.is_packed(batch.final_observation):
-            finals = actor.visible(batch.final_observation)
-            farthest = farthest.maximum(actor.normalizer.farthest_outlier(finals))
+        actor, finals = self.networks.actor, window.own.final_observation
+        farthest = self.networks.update_normalizers(window.own_fresh_observations, self._ranks)
+        if not unpacking.is_packed(finals):
+            extremes = self._ranks.extremes(finals if window.share.fraction else finals[:0])
+            farthest = farthest.maximum(actor.normalizer.farthest_outlier(actor.visible(extremes)))
         return farthest.clamp(max=1e30)
 
     def _require_finite(self, version: int) -> None:

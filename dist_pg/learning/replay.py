@@ -21,10 +21,9 @@ class Replay:
         while len(self._updates) > window:
             self._updates.popleft()
 
-    def usable(self, version: int, max_lag: int) -> list[Batch[Tensor]]:
-        """What a learner at `version` may train on, oldest first."""
-        batches = (batch for update in self._updates for batch in update)
-        return [batch for batch in batches if version - batch.version <= max_lag]
+    def usable(self, version: int, max_lag: int) -> list[list[Batch[Tensor]]]:
+        """What a learner at `version` may train on, for each update, with the oldest first."""
+        return [[x for x in update if version - x.version <= max_lag] for update in self._updates]
 
     def follow(self, oldest_ess: float) -> None:
         """With a low one, the next update's window is shorter by one than this one's."""

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from dist_pg.config import Config
-from dist_pg.experience.batch import Batch
 from dist_pg.policies.networks import Critic
 
 # An update's rewards count as small if the run's so far were this many times as large.
@@ -25,11 +24,10 @@ class RewardSize:
         """The live tensor."""
         return {"counts": self._counts}
 
-    def follow(self, batch: Batch[Tensor], fresh: int, config: Config) -> bool:
+    def follow(self, fresh_rewards: Tensor, config: Config) -> bool:
         """Call it before the replay is scored. Returns whether the critic has started anew."""
-        reward = batch.reward[-fresh:].double()
         updates, sum_of_squares, small_in_a_row = self._counts.tolist()
-        square = reward.square().mean().item()
+        square = fresh_rewards.double().square().mean().item()
         if square * SHRINKAGE**2 * updates >= sum_of_squares:
             small_in_a_row = 0
         elif square:  # Sparse rewards are none most of the time, which says nothing of their size.

@@ -14,20 +14,16 @@ from dist_pg.estimators.inputs import Inputs
 from dist_pg.estimators.table import ESTIMATORS, MONTE_CARLO, whole_return
 from dist_pg.experience.batch import Batch
 from dist_pg.learning.assessment import assess, final_values, last_rows
+from dist_pg.learning.share import Share
 from dist_pg.policies.networks import ActorCritic
 from dist_pg.process import user_code
 
 
 @dataclass(frozen=True)
-class Scored:
-    """More columns for a batch, each `[N, ...]`, under the networks at the start of the update."""
+class Estimates:
+    """More columns for a batch, each `[N]`, under the networks at the start of the update."""
 
     batch: Batch[Tensor]
-    inputs: Tensor  # as in `Assessment`
-    critic_inputs: Tensor
-    output: Tensor  # the actor network's, which a trainable std is no part of
-    start_policy: tuple[Tensor, ...]  # the distribution's `natural_form`, with that std
-    start_log_prob: Tensor
     log_ratio: Tensor  # to the behavior policy
     value: Tensor
     value_target: Tensor
@@ -35,6 +31,19 @@ class Scored:
     capped: Tensor
     advantage: Tensor  # the return less its baseline, scaled to unit size
     coefficient: Tensor  # `C_t`, the weight times the advantage
+
+
+@dataclass(frozen=True)
+class Scored(Estimates):
+    """This rank's steps, with what the networks have made of their observations."""
+
+    inputs: Tensor  # as in `Assessment`
+    critic_inputs: Tensor
+    output: Tensor  # the actor network's, which a trainable std is no part of
+    start_policy: tuple[Tensor, ...]  # the distribution's `natural_form`, with that std
+    start_log_prob: Tensor
+    share: Share
+    whole: Estimates  # of all ranks' steps
 
     def columns(self) -> dict[str, Tensor]:
         """These and the batch's own, by name."""
@@ -49,39 +58,33 @@ def score(
     config: Config,
     gamma: float,
     adjusted: Callable[[Inputs], Inputs] = lambda given: given,
+    among: tuple[Share, Batch[Tensor]] | None = None,
 ) -> Scored:
-    """The estimator gets what `adjusted` makes of its inputs."""
+    """The estimator gets what `adjusted` makes of its inputs. If `batch` is only one rank's,
+    `among` has its share and that share's `outline`."""
+    share, outline = among or (Share.of_all(batch.lengths), batch)
     inputs, critic_inputs, output, value, last_memory = assess(networks, batch)
     log_prob = networks.actor.distribution.log_prob(output, batch.action)
-    log_ratio = log_prob - batch.log_prob
     final_value = final_values(networks, batch, last_memory)
+    next_value = value.roll(-1).index_copy_(0, last_rows(batch), final_value)
+    log_ratio, value, next_value = share.whole(log_prob - batch.log_prob, value, next_value)
     given = Inputs(
         log_ratio=log_ratio,
-        reward=batch.reward,
+        reward=outline.reward,
         value=value,
-        next_value=value.roll(-1).index_copy_(0, last_rows(batch), final_value),
-        terminated=batch.terminated,
-        truncated=batch.last,
+        next_value=next_value,
+        terminated=outline.terminated,
+        truncated=outline.last,
         gamma=gamma,
         gae_lambda=config.gae_lambda,
         weight_cap=config.weight_cap,
         trace_cap=config.trace_cap,
         prefix_decay=config.prefix_decay,
     )
-    given = adjusted(given)
-    value = given.value
-    terms = _terms(config.estimator, given)
-    weight = weights.scaled_to_mean_one(terms.log_weight)
-    if config.estimator in MONTE_CARLO:
-        advantage = terms.returns - baseline(config, terms.returns, value, batch)
-    else:
-        advantage = terms.returns - (weight * terms.returns).mean()
-        # Of equal returns only the rounding is left, which must not be scaled up.
-        advantage *= terms.returns.max() > terms.returns.min()
-    size = (weight * advantage.double().square()).mean().sqrt().to(advantage.dtype)
-    advantage = advantage / size.clamp(min=torch.finfo(size.dtype).tiny)
+    whole = _estimates(adjusted(given), outline, config)
     return Scored(
         batch=batch,
+        **{name: share.own(each) for name, each in vars(whole).items() if name != "batch"},
         inputs=inputs,
         critic_inputs=critic_inputs,
         output=output,
@@ -90,8 +93,26 @@ def score(
             for part in networks.actor.distribution.natural_form(output)
         ),
         start_log_prob=log_prob,
-        log_ratio=log_ratio,
-        value=value,
+        share=share,
+        whole=whole,
+    )
+
+
+def _estimates(given: Inputs, batch: Batch[Tensor], config: Config) -> Estimates:
+    terms = _terms(config.estimator, given)
+    weight = weights.scaled_to_mean_one(terms.log_weight)
+    if config.estimator in MONTE_CARLO:
+        advantage = terms.returns - baseline(config, terms.returns, given.value, batch)
+    else:
+        advantage = terms.returns - (weight * terms.returns).mean()
+        # Of equal returns only the rounding is left, which must not be scaled up.
+        advantage *= terms.returns.max() > terms.returns.min()
+    size = (weight * advantage.double().square()).mean().sqrt().to(advantage.dtype)
+    advantage = advantage / size.clamp(min=torch.finfo(size.dtype).tiny)
+    return Estimates(
+        batch=batch,
+        log_ratio=given.log_ratio,
+        value=given.value,
         value_target=terms.value_target,
         weight=weight,
         capped=torch.zeros_like(batch.last) if terms.capped is None else terms.capped,

@@ -37,16 +37,26 @@ class Update:
     def draws(self) -> list[Draw]:
         """The minibatches of a rule that has epochs. They are drawn when first asked for."""
         samples = self.replay.config.learner.passes * self.fresh_steps
-        return list(self.shuffler.for_actor(self.replay.networks.actor, self.scored.batch, samples))
+        actor, scored = self.replay.networks.actor, self.scored
+        return list(self.shuffler.for_actor(actor, scored.batch, scored.share, samples))
 
     def gradient(self, draw: Draw | None = None, **columns: Tensor) -> Tensor:
-        """Of the loss on `draw`, or else on the whole replay. It stays in `optimizer.gradient`."""
+        """Of all ranks' loss on `draw`, or else on the replay. It is `optimizer.gradient`."""
         batch = replace(self.replay, columns={**self.replay.columns, **columns})
         if draw:
             batch = replace(batch, rows=draw.rows, sequences=draw.sequences)
+        fraction = draw.fraction if draw else self.scored.share.fraction
         with torch.enable_grad():
-            terms = loss.actor_terms(batch)
-            total = torch.stack(list(terms.values())).sum() * (draw.share if draw else 1)
+            terms = self.own_terms(batch, fraction)
+            total = torch.stack(list(terms.values())).sum()
         for name, value in terms.items():
             self.term_values[name].append(value.detach())
-        return self.optimizer.differentiate(total)
+        own = self.optimizer.differentiate(total) if fraction else self.optimizer.gradient.zero_()
+        return self.scored.share.ranks.add_up(own)
+
+    def own_terms(self, batch: Minibatch, fraction: float) -> dict[str, Tensor]:
+        """This rank's part of each. With none, the user's loss must not see its blank step."""
+        if not fraction:
+            return dict.fromkeys(loss.terms_on(batch.config), self.optimizer.weights.new_zeros(()))
+        terms = loss.actor_terms(batch)
+        return terms if fraction == 1 else {name: x * fraction for name, x in terms.items()}

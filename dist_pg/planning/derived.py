@@ -14,7 +14,7 @@ from dist_pg.spaces import Outline
 
 # The rules scale up from a task of this size.
 _INPUTS, _ACTION_ENTRIES = 17, 6
-_LEAGUE = 8
+_LEAGUE, _FRAGMENT = 8, 16
 _LARGE_REPLAY = 5 * 10**7  # numbers, which take about 16 bytes each
 
 
@@ -37,11 +37,17 @@ def for_the_method(config: Config) -> Settings:
     return values
 
 
+def _least_fragment(config: Config, task: Outline) -> Settings:
+    return {"sampling.min_fragment": _FRAGMENT * task.agents}
+
+
 def _fresh_steps(config: Config, task: Outline) -> Settings:
     """A larger budget buys more updates and better ones in equal measure."""
     entries = max(task.spaces.actions.size, _ACTION_ENTRIES)
     nearest = 2 ** round(math.log2(0.8 * math.sqrt(config.steps * entries)))
-    return {"sampling.fresh_steps": max(nearest, 1024)}
+    envs = config.sampling.envs_per_worker or config.sampling.envs
+    one_round = _FRAGMENT * max(envs, 2 * task.agents)  # of the two workers that a run has
+    return {"sampling.fresh_steps": max(nearest, 1024, one_round)}
 
 
 def _batch(config: Config, task: Outline) -> Settings:
@@ -73,6 +79,12 @@ def _scaling_with_width(config: Config, task: Outline) -> Settings:
         ),
         "learner.critic_lr": _two_digits(2e-3 * narrowness),
     }
+
+
+def _trace(config: Config, task: Outline) -> Settings:
+    """Each further entry's noise blurs what the others have done, the more the longer the trace."""
+    further = max(task.spaces.actions.size - _ACTION_ENTRIES, 0)
+    return {"gae_lambda": round(max(config.gae_lambda - 0.005 * further, 0.92), 3)}
 
 
 def _action_range(config: Config, task: Outline) -> Settings:
@@ -138,10 +150,12 @@ def _symmetry(config: Config, task: Outline) -> Settings:
 
 # Each sees what those before it have chosen, and wins over them.
 FOR_THE_TASK = (
+    _least_fragment,
     _fresh_steps,
     _batch,
     _widths,
     _scaling_with_width,
+    _trace,
     _action_range,
     _critic_only,
     _exploration,

@@ -39,7 +39,10 @@ def replay_bytes(config: Config, task: Task) -> int:
 
 
 def _replay_steps(config: Config) -> int:
-    per_update = max(config.fresh_steps, config.most_envs_per_worker * config.fragment)
+    """Of one learner."""
+    per_update = max(
+        config.fresh_steps // config.learners, config.most_envs_per_worker * config.fragment
+    )
     return per_update * config.learner.window
 
 

@@ -5,7 +5,6 @@ moves, since a grid of small codes is often declared as 0 to 255. A scale never 
 first update, and rises only where a value would be clipped, so a policy seldom feels it change.
 """
 
-import math
 from collections.abc import Callable
 
 import torch
@@ -13,6 +12,7 @@ from gymnasium.spaces import Box
 from torch import Tensor
 
 from dist_pg.policies.normalizer import Normalizer
+from dist_pg.process.ranks import Ranks
 from dist_pg.spaces import Spaces
 
 _IMAGES_FOR_A_MEAN = 128
@@ -34,14 +34,14 @@ class ByteImages:
                 normalizer.pin(columns, shift=low, scale=declared_range / _UNITS_IN_A_RANGE)
                 self._images.append((columns, leaf.by_channel, declared_range))
 
-    def follow(self, rows: Tensor, as_features: Callable[[Tensor], Tensor]) -> None:
+    def follow(self, rows: Tensor, as_features: Callable[[Tensor], Tensor], ranks: Ranks) -> None:
         """Call it after the normalizer's `update` with the same rows."""
-        normalizer = self._normalizer
-        mean = as_features(rows[:: math.ceil(len(rows) / _IMAGES_FOR_A_MEAN)]).mean(0)
-        extremes = as_features(torch.stack([rows.amin(0), rows.amax(0)]))
-        is_first = normalizer.count == len(rows)
+        normalizer, count = self._normalizer, sum(ranks.counts(rows))
+        mean = as_features(ranks.evenly_spaced(rows, most=_IMAGES_FOR_A_MEAN)).mean(0)
+        extremes = as_features(ranks.extremes(rows))
+        is_first = normalizer.count == count
         for columns, shape, declared_range in self._images:
-            normalizer.center(columns, mean[columns], rows=len(rows))
+            normalizer.center(columns, mean[columns], rows=count)
             distance = (extremes[:, columns] - normalizer.shift[columns]).abs().amax(0)
             reach = distance.view(shape).amax(1, keepdim=True).clamp(min=1)
             taken_range = (_ROOM_TO_GROW * reach).clamp(max=declared_range).maximum(reach)

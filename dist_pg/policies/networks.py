@@ -14,6 +14,7 @@ from dist_pg.policies.memory import Sequences, histories, unroll
 from dist_pg.policies.mlp import Mlp
 from dist_pg.policies.normalizer import Normalizer
 from dist_pg.policies.value_level import ValueLevel
+from dist_pg.process.ranks import ALONE, Ranks
 from dist_pg.spaces import Spaces
 
 _REMEMBERED_UPDATES = 50
@@ -74,13 +75,13 @@ class Actor(nn.Module):
             return inputs
         return torch.cat([inputs, histories(inputs, sequences.lengths, sequences.start)], 1)
 
-    def update_normalizer(self, observation: Tensor) -> Tensor:
+    def update_normalizer(self, observation: Tensor, ranks: Ranks = ALONE) -> Tensor:
         reals = unpacking.reals(observation, self._rows)[:, : len(self._real_columns)]
         columns = self._real_columns if self._rows.has_pixels else None
-        reals, farthest = self.normalizer.without_outliers(reals, columns)
-        self.normalizer.update(reals, columns)
+        reals, farthest = self.normalizer.without_outliers(reals, columns, ranks)
+        self.normalizer.update(reals, columns, ranks)
         if self._rows.has_pixels:
-            self._byte_images.follow(observation, self.visible)
+            self._byte_images.follow(observation, self.visible, ranks)
         return farthest
 
     def step(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
@@ -194,11 +195,12 @@ class Critic(nn.Module):
             parts.append(self.level.clock(age)[:, None].to(of_actor.dtype))
         return torch.cat([of_actor, *parts], 1) if parts else of_actor
 
-    def update_normalizer(self, observation: Tensor) -> Tensor:
+    def update_normalizer(self, observation: Tensor, ranks: Ranks = ALONE) -> Tensor:
         if not self.own_normalizer:
             return self.normalizer.scale.new_zeros(())
-        own, farthest = self.own_normalizer.without_outliers(self._own_part(observation))
-        self.own_normalizer.update(own)
+        own = self._own_part(observation)
+        own, farthest = self.own_normalizer.without_outliers(own, ranks=ranks)
+        self.own_normalizer.update(own, ranks=ranks)
         return farthest
 
     def _own_part(self, observation: Tensor) -> Tensor:
@@ -244,17 +246,17 @@ class ActorCritic(nn.Module):
             torch.default_generator.manual_seed(seed)
             self.actor = Actor(spaces, config)
             self.critic = Critic(spaces, config, self.actor)
-        self.config = config
+        self.spaces, self.config = spaces, config
 
     def critic_features(self, features: Tensor, observation: Tensor, age: Tensor) -> Tensor:
         """From the actor's features and the observations behind them."""
         of_actor = self.actor.encode(features) if self.critic.shares_encoder else features
         return self.critic.features(of_actor, observation, age)
 
-    def update_normalizers(self, observation: Tensor) -> Tensor:
+    def update_normalizers(self, observation: Tensor, ranks: Ranks = ALONE) -> Tensor:
         """Returns the farthest outlier that they left out, in standard deviations, or 0."""
-        farthest = self.actor.update_normalizer(observation)
-        return farthest.maximum(self.critic.update_normalizer(observation))
+        farthest = self.actor.update_normalizer(observation, ranks)
+        return farthest.maximum(self.critic.update_normalizer(observation, ranks))
 
 
 def _mlp(

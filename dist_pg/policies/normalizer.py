@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from dist_pg.process.ranks import ALONE, Ranks
+
 _MIN_STD = 1e-8
 # float32 cannot resolve a spread much smaller than this share of the mean.
 _MIN_RELATIVE_STD = 5e-7
@@ -11,6 +13,7 @@ OUTLIER_STDS = 100.0
 _LASTING_SHARE, _LASTING_UPDATES = 0.01, 5
 # A column that has never changed may turn out to have this many times the spread of the widest.
 _UNSEEN_SPREAD = 1e4
+_ROWS_FOR_A_MEDIAN = 8192
 
 
 class Normalizer(nn.Module):
@@ -51,19 +54,19 @@ class Normalizer(nn.Module):
         """These columns are an image, `[channels, pixels, channels]`, scaled channel by channel."""
         self._images.append((columns, shape))
 
-    def update(self, rows: Tensor, columns: Tensor | None = None) -> None:
-        """Merge the moments of `[N, *shape]` rows, by Chan's formula.
+    def update(self, rows: Tensor, columns: Tensor | None = None, ranks: Ranks = ALONE) -> None:
+        """Merge the moments of all ranks' `[N, *shape]` rows, by Chan's formula.
 
         With `columns` the rows hold only those, and all others must be pinned.
         """
-        rows = rows.double()
-        mean = rows.mean(0)
-        variance = (rows - mean).square_().mean(0)
+        rows, count = rows.double(), sum(ranks.counts(rows))
+        mean = ranks.add_up(rows.sum(0)) / count
+        variance = ranks.add_up((rows - mean).square_().sum(0)) / count
         if columns is not None:
             mean = self.mean.index_copy(0, columns, mean)
             variance = self.variance.index_copy(0, columns, variance)
-        self.count += len(rows)
-        share, gap = len(rows) / self.count, mean - self.mean
+        self.count += count
+        share, gap = count / self.count, mean - self.mean
         self.mean += share * gap
         self.variance += share * (variance - self.variance + (1 - share) * gap.square())
         mean, variance = self._pooled()
@@ -71,30 +74,32 @@ class Normalizer(nn.Module):
         self.scale.copy_(self.scale.where(self._pinned, self._scale_for(mean, variance)))
 
     def without_outliers(
-        self, rows: Tensor, columns: Tensor | None = None
+        self, rows: Tensor, columns: Tensor | None = None, ranks: Ranks = ALONE
     ) -> tuple[Tensor, Tensor]:
         """The rows for `update`, with the mean in place of each outlier; and the farthest of
         those, in standard deviations. Call it once for each update."""
-        if not rows.numel():
+        if not rows.shape[1]:
             return rows, rows.new_zeros(())
         chosen = slice(None) if columns is None else columns
         if self.count:
             center = self.shift[chosen]
             spread = self.scale[chosen].where(self.variance[chosen] > 0, 0)
         else:
-            center = rows.median(0).values
-            spread = (rows - center).abs_().kthvalue(len(rows) * 9 // 10 + 1, 0).values
+            some = ranks.evenly_spaced(rows, most=_ROWS_FOR_A_MEDIAN)
+            center = some.median(0).values
+            spread = (some - center).abs_().kthvalue(len(some) * 9 // 10 + 1, 0).values
         spread = spread.where(spread > 0, _UNSEEN_SPREAD * spread.max())
         spread = spread.where(spread > 0, torch.inf)
-        farthest = (rows.amax(0) - center).maximum(center - rows.amin(0)) / spread
+        farthest = (ranks.extremes(rows) - center).abs_().amax(0) / spread
         if farthest.max() <= OUTLIER_STDS:
             self._streaks.zero_()
             return rows, rows.new_zeros(())
         is_far = (rows - center).abs_() > OUTLIER_STDS * spread
-        is_common = is_far.sum(0) >= _LASTING_SHARE * len(rows)
+        far_rows = ranks.add_up(is_far.sum(0))
+        is_common = far_rows >= _LASTING_SHARE * sum(ranks.counts(rows))
         self._streaks[chosen] = streaks = (self._streaks[chosen] + 1).where(is_common, 0)
-        is_outlier = is_far & (streaks < _LASTING_UPDATES)
-        return torch.where(is_outlier, center, rows), farthest.where(is_outlier.any(0), 0).max()
+        is_doubted = (far_rows > 0) & (streaks < _LASTING_UPDATES)
+        return torch.where(is_far & is_doubted, center, rows), farthest.where(is_doubted, 0).max()
 
     def farthest_outlier(self, rows: Tensor) -> Tensor:
         """In standard deviations, or 0; for rows that the moments never take."""

@@ -12,8 +12,8 @@ from statistics import fmean
 
 from dist_pg.config import Config
 from dist_pg.envs.infos import InfoSums
-from dist_pg.experience.delivery import Delivery
-from dist_pg.progress.recent_episodes import RECENT_EPISODES, RecentEpisodes
+from dist_pg.progress.receipt import RECENT_EPISODES, Receipt
+from dist_pg.progress.recent_episodes import RecentEpisodes
 
 log = logging.getLogger(__name__)
 
@@ -128,25 +128,25 @@ class Meter:
         # Start-up is not waiting: the clock begins with the first batch.
         self._add_seconds(activity, time.perf_counter() - max(began, self._started or began))
 
-    def count_delivery(self, delivery: Delivery, *, accepted: bool) -> None:
+    def count(self, receipt: Receipt) -> None:
         totals = self.totals
         if self._started is None:
-            self._started = time.perf_counter() - delivery.busy_seconds
-        self._add_seconds("worker busy", delivery.busy_seconds)
-        self._add_seconds("worker idle", delivery.idle_seconds)
-        self.sampled_revision = max(self.sampled_revision, delivery.revision)
-        self.played_revision = max([self.played_revision, *delivery.episode_revisions])
-        self._recent.add(delivery)
-        for kind in delivery.notices.keys() - self._noticed:
-            log.warning("%s", delivery.notices[kind])
+            self._started = time.perf_counter() - receipt.busy_seconds / receipt.deliveries
+        self._add_seconds("worker busy", receipt.busy_seconds)
+        self._add_seconds("worker idle", receipt.idle_seconds)
+        self.sampled_revision = max(self.sampled_revision, receipt.revision)
+        self.played_revision = max([self.played_revision, *(x[2] for x in receipt.episodes)])
+        self._recent.add(receipt)
+        for kind in receipt.notices.keys() - self._noticed:
+            log.warning("%s", receipt.notices[kind])
             self._noticed.add(kind)
-        totals.spoiled_episodes += delivery.spoiled_episodes
-        totals.episodes += len(delivery.episodes)
-        self._count_infos(delivery)
-        if accepted:
-            self._steps += delivery.steps
+        totals.spoiled_episodes += receipt.spoiled_episodes
+        totals.episodes += receipt.episode_count
+        self._count_infos(receipt)
+        if receipt.is_accepted:
+            self._steps += receipt.steps
         else:
-            totals.dropped_steps += delivery.steps
+            totals.dropped_steps += receipt.steps
 
     def count_update(self, metrics: dict[str, float], *, alive: int, restarts: int) -> None:
         assert self._started is not None
@@ -190,13 +190,13 @@ class Meter:
         self._row_seconds.clear()
         return _finite(row | waiting | self._running_totals() | self._row_infos.take_means())
 
-    def _count_infos(self, delivery: Delivery) -> None:
+    def _count_infos(self, receipt: Receipt) -> None:
         """Not those from before the task changed. Only `info/` is about steps, and not episodes."""
         since = self._recent.counted.since
-        if delivery.revision < since:
+        if receipt.revision < since:
             return
-        are_episodes_new = all(revision >= since for revision in delivery.episode_revisions)
-        for name, (total, count) in delivery.infos.items():
+        are_episodes_new = receipt.oldest_revision >= since
+        for name, (total, count) in receipt.infos.items():
             if are_episodes_new or name.startswith("info/"):
                 self._row_infos.add_total(name, total, count)
                 self._update_infos.add_total(name, total, count)

@@ -4,12 +4,9 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 
 from dist_pg.config import Config
-from dist_pg.experience.delivery import Delivery
 from dist_pg.progress.life_table import LifeTable
+from dist_pg.progress.receipt import RECENT_EPISODES, Receipt, needs_life_table
 
-RECENT_EPISODES = 32
-# With more environments, the recent episodes took too long to describe the recent policy.
-MOST_ENVS_FOR_EPISODES = 64
 _MAX_AGE = 100_000
 
 
@@ -21,12 +18,11 @@ class Window:
         self.estimate: Sequence[float] | None = None  # return and length, by the life table
         self._life_table: LifeTable | None = None
 
-    def add(self, delivery: Delivery, *, by_life_table: bool) -> None:
-        ended = zip(delivery.episodes, delivery.episode_revisions, strict=True)
-        self.episodes.extend(episode for episode, revision in ended if revision >= self.since)
+    def add(self, receipt: Receipt, *, by_life_table: bool) -> None:
+        self.episodes.extend(each[:2] for each in receipt.episodes if each[2] >= self.since)
         if by_life_table:
             table = self._life_table or LifeTable(visits=RECENT_EPISODES, max_age=_MAX_AGE)
-            table.add(delivery, self.since)
+            table.add(receipt.steps_by_age, self.since)
         self._life_table = table if by_life_table else None
 
     def refresh_estimate(self) -> None:
@@ -65,17 +61,16 @@ class RecentEpisodes:
 
     def follow(self, config: Config) -> None:
         """Choose how to measure the return, by the run's number of environments."""
-        has_many = config.parallel_envs > MOST_ENVS_FOR_EPISODES
-        self._by_life_table = has_many and not config.sampling.whole_episodes
+        self._by_life_table = needs_life_table(config)
         self._enough = min(RECENT_EPISODES, config.parallel_envs)
 
     def note_change(self, revision: int) -> None:
         self._of_moving_task = None if self.is_settled else self.counted
         self.of_present_task, self.is_settled = Window(revision), False
 
-    def add(self, delivery: Delivery) -> None:
+    def add(self, receipt: Receipt) -> None:
         for window in {self.of_present_task, self.counted}:
-            window.add(delivery, by_life_table=self._by_life_table)
+            window.add(receipt, by_life_table=self._by_life_table)
 
     def refresh(self) -> None:
         for window in {self.of_present_task, self.counted}:

@@ -105,7 +105,7 @@ class Attempt:
             )
             self._tracker.set_tag("device", state.learner.device_type)
         else:
-            processes.start_in_process(state, attributes, stack)
+            processes.start_in_process(state, beginning, attributes, stack)
             self._tracker.start()
         self._life_cycle.require_lasting_store(tick)
         advice.at_the_start(state.assignment, state.learner.device_type)

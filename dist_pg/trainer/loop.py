@@ -1,13 +1,8 @@
 """The one training loop: every estimator, update rule and number of workers runs through it."""
 
-import dataclasses
-from collections import deque
 from collections.abc import Callable
 
-import numpy as np
-
-from dist_pg.experience.batch import Batch
-from dist_pg.experience.snapshot import Snapshot
+from dist_pg.experience.snapshot import Opponent
 from dist_pg.process import interrupts
 from dist_pg.trainer.run_state import RunState
 
@@ -15,48 +10,36 @@ from dist_pg.trainer.run_state import RunState
 def train(
     state: RunState, *, is_done: Callable[[], bool], after_update: Callable[[], None]
 ) -> None:
-    learner, source, meter = state.learner, state.source, state.meter
-    assert source
-    snapshots: deque[Snapshot] = deque(maxlen=learner.config.lag + 1)
+    feed, source, meter = state.feed, state.source, state.meter
+    assert feed and source
 
     while not is_done():
-        meter.follow(learner.config)
-        snapshots.append(_snapshot(state))
-        batches: list[Batch[np.ndarray]] = []
-        missing = learner.config.fresh_steps
-
+        meter.follow(state.learner.config)
+        opponent = _opponent(state)
         with meter.timing("waiting"):
-            for delivery in source.deliveries(snapshots[0]):
-                accepted = learner.accepts(delivery.version)
-                meter.count_delivery(delivery, accepted=accepted)
+            for receipt in feed.gather(opponent):
+                meter.count(receipt)
                 if state.league:
-                    state.league = state.league.after(delivery.matches)
-                if accepted:
-                    batches += delivery.batches
-                    missing -= delivery.steps
-                if missing <= 0:
-                    break
-
-        # A resize may have lowered max_lag while they were gathered.
-        batches = [batch for batch in batches if learner.accepts(batch.version)]
-        if not batches:
-            continue
+                    state.league = state.league.after(receipt.matches)
 
         # A stop waits for the update's end, so that no checkpoint holds half of one.
         with interrupts.deferred():
             with meter.timing("learning"):
-                metrics = learner.update(batches)
+                metrics = feed.update()
+            if not metrics:
+                continue
             if state.league:
                 metrics["league/rating"] = state.league.rating
             meter.count_update(metrics, alive=source.alive, restarts=source.restarts)
         after_update()
 
 
-def _snapshot(state: RunState) -> Snapshot:
-    """With a league, one of its members goes along as the opponent."""
-    learner, snapshot = state.learner, state.learner.snapshot()
+def _opponent(state: RunState) -> Opponent | None:
+    """One of the league, which today's policy may join first."""
     if not state.league:
-        return snapshot
-    state.league = state.league.before_an_update(snapshot, learner.env_steps, learner.config)
-    opponent = state.league.opponent(seed=(learner.config.seed, snapshot.version))
-    return dataclasses.replace(snapshot, opponent=opponent)
+        return None
+    learner = state.learner
+    state.league = state.league.before_an_update(
+        learner.snapshot, learner.env_steps, learner.config
+    )
+    return state.league.opponent(seed=(learner.config.seed, learner.version))

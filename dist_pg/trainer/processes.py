@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from typing import Any, TypeVar
 
 from dist_pg.distributed.embedded import EmbeddedRay, import_ray
+from dist_pg.distributed.feed import OwnFeed
 from dist_pg.errors import TrainingError
 from dist_pg.planning import elsewhere
 from dist_pg.process import child_process, interrupts
@@ -16,8 +17,11 @@ from dist_pg.trainer.run_state import RunState
 T = TypeVar("T")
 
 
-def start_in_process(state: RunState, env_attributes: Mapping[str, Any], stack: ExitStack) -> None:
+def start_in_process(
+    state: RunState, beginning: Beginning, env_attributes: Mapping[str, Any], stack: ExitStack
+) -> None:
     state.source = InProcess(state.assignment, env_attributes)
+    state.feed = OwnFeed(beginning.learner, state.source)
     stack.callback(interrupts.close_quietly, state.source.close)
 
 
@@ -33,35 +37,28 @@ def start_on_ray(
     """`embedded` is a Ray that has been launched for this run already."""
     import_ray()
     from dist_pg.distributed import placement
-    from dist_pg.distributed.learners import Blueprint, LearnerGroup
+    from dist_pg.distributed.hiring import Hiring
+    from dist_pg.distributed.learners import LearnerGroup
     from dist_pg.distributed.pool import WorkerPool
+    from dist_pg.distributed.rank import Blueprint
 
     config, task = state.config, state.assignment.task
     connection = connect_for(config, task.folders, embedded, stack)
-
-    def start_workers() -> WorkerPool:
-        pool = WorkerPool(state.assignment, connection, while_waiting)
-        state.source = state.pool = stack.enter_context(closing(pool))
-        pool.set_env(env_attributes, revision=0)
-        return pool
-
-    def start_learners(**placing: Any) -> None:
+    hiring = Hiring.of(state.assignment, connection)
+    if place := placement.for_learners(config, is_embedded=connection.embedded):
         seed = state.assignment.seeds.minibatches()
         blueprint = Blueprint(task.learning, seed, beginning.guides, task.folders, task.mirror)
-        group = stack.enter_context(closing(LearnerGroup(config, blueprint, **placing)))
+        group = stack.enter_context(closing(LearnerGroup(config, blueprint, hiring, place)))
         learned = state.learner.state()
         assert learned
         group.start_from(learned, while_waiting)
-        state.learner = group
-
-    if not connection.embedded and placement.shares_a_workers_gpu(config):
-        start_learners(gpus=0, await_seat=start_workers().await_seat)
-        return
-    # The learner first: two runs, one with the GPU and one with the CPUs, would deadlock.
-    needs_placing = not connection.embedded or config.learners > 1
-    if needs_placing and (gpus := placement.learner_gpus(config)) is not None:
-        start_learners(gpus=gpus)
-    start_workers()
+        state.learner = state.feed = group
+        state.source = state.pool = group.workers
+    else:
+        pool = stack.enter_context(closing(WorkerPool(hiring, config, while_waiting)))
+        state.feed = OwnFeed(beginning.learner, pool)
+        state.source = state.pool = pool
+    state.source.set_env(env_attributes, revision=0)
 
 
 def call_beside_a_worker(state: RunState, work: Callable[[], T], **limits: Any) -> T:

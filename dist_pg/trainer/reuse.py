@@ -16,16 +16,26 @@ MIN_ESS = 0.5
 MAX_KL_TO_BEHAVIOR = 0.3
 # With less than this many idle cores, the learner's extra work would slow the workers beside it.
 MIN_IDLE_CORES = 0.3
+# Workers that wait more are held back, so the learner's wait is spent on receiving, and not spare.
+MAX_WORKERS_WAITING = 0.05
 
 
 def next_factor(
-    factor: float, *, most: float, busy_share: float, ess: float, kl: float, idle_cores: float
+    factor: float,
+    *,
+    most: float,
+    busy_share: float,
+    ess: float,
+    kl: float,
+    idle_cores: float,
+    workers_waiting: float,
 ) -> float:
     """How many times the chosen epochs to use from now on."""
     change = min(TARGET_BUSY_SHARE / max(busy_share, 1e-3), 2)
-    if ess < MIN_ESS or kl > MAX_KL_TO_BEHAVIOR or idle_cores < MIN_IDLE_CORES / 2:
+    slows_the_run = idle_cores < MIN_IDLE_CORES / 2 or workers_waiting > 2 * MAX_WORKERS_WAITING
+    if ess < MIN_ESS or kl > MAX_KL_TO_BEHAVIOR or slows_the_run:
         change = min(change, 0.75)
-    elif idle_cores < MIN_IDLE_CORES:
+    elif idle_cores < MIN_IDLE_CORES or workers_waiting > MAX_WORKERS_WAITING:
         change = min(change, 1)
     return min(max(factor * change, 1), most)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from dist_pg.config import Config
+from dist_pg.distributed.feed import Feed
 from dist_pg.learning.interface import BaseLearner
 from dist_pg.learning.league import League
 from dist_pg.progress.meter import Meter
@@ -13,6 +14,7 @@ from dist_pg.sampling.sources import Source
 
 if TYPE_CHECKING:
     from dist_pg.distributed.pool import WorkerPool
+    from dist_pg.distributed.ranks_workers import RanksWorkers
 
 
 @dataclass
@@ -23,8 +25,9 @@ class RunState:
     meter: Meter
     league: League | None = None
     # `processes.py` sets these, and replaces the learner if that is to run elsewhere.
-    source: Source | None = None
-    pool: "WorkerPool | None" = None  # the source, if that has workers
+    feed: Feed | None = None
+    source: "Source | RanksWorkers | None" = None
+    pool: "WorkerPool | RanksWorkers | None" = None  # the source, if that has workers
     env_revision: int = 0  # Episodes that began under different ones are not averaged together.
 
     def set_env(self, attributes: Mapping[str, Any], *, is_change: bool) -> None:

@@ -59,6 +59,7 @@ class Steering:
             kl=state.meter.latest["policy/kl_to_behavior"],
             # A cluster has reserved the workers' cores for them.
             idle_cores=self._idle_cores.measure() if pool.is_embedded else math.inf,
+            workers_waiting=workers_waiting,
         )
         self._apply(workers)
 

@@ -51,12 +51,12 @@ def cluster(tmp_path_factory):
 def test_the_learner_goes_to_the_gpu_node_that_is_not_spot(cluster, monkeypatch, capfd):
     update, nodes = LearnerGroup.update, set()
 
-    def note_node(group, batches):
+    def note_node(group):
         ask = group._handles[0].__ray_call__.remote(
             lambda _: ray.get_runtime_context().get_node_id()
         )
         nodes.add(ray.get(ask))
-        return update(group, batches)
+        return update(group)
 
     monkeypatch.setattr(LearnerGroup, "update", note_node)
     monkeypatch.setenv("RAY_ADDRESS", cluster.address)
@@ -77,9 +77,9 @@ def test_a_gpu_simulator_is_built_only_where_a_worker_fits(cluster, monkeypatch)
     settings = {"cluster.gpus_per_worker": 4, "env_kwargs.log": str(log), "device": "auto"}
     update, seats = LearnerGroup.update, set()
 
-    def note_seat(group, batches):
+    def note_seat(group):
         seats.add(ray.get(group._handles[0].__ray_call__.remote(lambda _: Seat.here())))
-        return update(group, batches)
+        return update(group)
 
     monkeypatch.setattr(LearnerGroup, "update", note_seat)
     result = train("tests.vec_envs:only_once", workers=1, steps=256, **settings)

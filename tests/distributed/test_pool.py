@@ -22,10 +22,11 @@ from dist_pg.commands.scale import scale
 from dist_pg.commands.stop import stop
 from dist_pg.distributed import messages, pool
 from dist_pg.distributed.connection import Connection
+from dist_pg.distributed.hiring import Hiring
 from dist_pg.distributed.pool import WorkerPool
 from dist_pg.experience.delivery import Delivery
 from dist_pg.learning.learner import Learner
-from dist_pg.progress.meter import Meter
+from dist_pg.progress.receipt import Receipt
 from dist_pg.trainer import watch
 from tests.support import (
     NO_EPILOGUE,
@@ -44,16 +45,26 @@ from tests.toys import Counting, first_to_claim
 pytestmark = pytest.mark.usefixtures("connection")
 
 
+def pool_for(shared, connection):
+    return WorkerPool(Hiring.of(shared, connection), shared.config)
+
+
 @pytest.fixture
 def offered(monkeypatch):
     """Every batch that reaches the learner, with its lag then and whether it was accepted."""
-    seen, count = [], Meter.count_delivery
+    seen, receipt_of, update, versions = [], Receipt.of, Learner.update, [0]
 
-    def note(meter, delivery, *, accepted):
-        seen.append((delivery.batches[0], meter.totals.updates - delivery.version, accepted))
-        count(meter, delivery, accepted=accepted)
+    def note(delivery, config, *, is_accepted):
+        seen.append((delivery.batches[0], versions[-1] - delivery.version, is_accepted))
+        return receipt_of(delivery, config, is_accepted=is_accepted)
 
-    monkeypatch.setattr(Meter, "count_delivery", note)
+    def count(learner, batches):
+        metrics = update(learner, batches)
+        versions.append(learner.version)
+        return metrics
+
+    monkeypatch.setattr(Receipt, "of", note)
+    monkeypatch.setattr(Learner, "update", count)
     return seen
 
 
@@ -83,7 +94,7 @@ def test_no_random_stream_occurs_twice_though_a_worker_is_replaced(connection, t
         settings = {"workers": 3, "seed": seed, "sampling.envs_per_worker": 2}
         snapshot = parts("Noise")[0].snapshot()
         shared = assignment("Faulty", env_kwargs=kwargs, **settings)
-        with closing(WorkerPool(shared, connection)) as workers:
+        with closing(pool_for(shared, connection)) as workers:
             deliveries = workers.deliveries(snapshot)
             batches = []
             while not (workers.restarts and workers.alive == 3):
@@ -264,7 +275,7 @@ def test_only_large_batches_and_snapshots_go_through_the_object_store(
     settings = {"env_kwargs": {"seconds": 0, "features": features}, "workers": 1}
     settings |= {"policy.hidden": [64]}
     snapshot = parts("Sleepy", **settings)[0].snapshot()
-    with closing(WorkerPool(assignment("Sleepy", **settings), connection)) as workers:
+    with closing(pool_for(assignment("Sleepy", **settings), connection)) as workers:
         monkeypatch.setattr(ray, "get", note_place)
         monkeypatch.setattr(ray, "put", lambda value: published.append(value) or put(value))
         batch = next(workers.deliveries(snapshot)).batches[0]
@@ -338,7 +349,7 @@ def test_workers_share_the_environments_out_again_and_those_with_room_take_the_r
                 return True
         return False
 
-    with closing(WorkerPool(shared, Connection(embedded=False, worker_variables={}))) as workers:
+    with closing(pool_for(shared, Connection(embedded=False, worker_variables={}))) as workers:
         assert shares_become([5, 5])
         workers.resize(shared.config.changed(workers=5))
         assert shares_become([3, 3, 4])

@@ -70,3 +70,13 @@ def test_indices_stay_small_and_apart_however_often_workers_change(changes):
         held[worker] = indices.take(count, in_use, envs=320)
         assert len(held[worker]) == count and not in_use & set(held[worker])
         assert 2 <= held[worker][0] <= held[worker][-1] < 2000
+
+
+@given(st.lists(st.tuples(st.integers(0, 8), st.integers(1, 40)), max_size=100))
+def test_pools_that_know_nothing_of_each_other_never_give_out_the_same_index(changes):
+    pools, held = [Indices(pool, 3, block=40) for pool in range(3)], {}
+    for worker, count in changes * 5:
+        in_use = {x for other, block in held.items() if other % 3 == worker % 3 for x in block}
+        held[worker] = pools[worker % 3].take(count, in_use, envs=360)
+        everyones = [index for block in held.values() for index in block]
+        assert len(set(everyones)) == len(everyones) and max(everyones) < 3000

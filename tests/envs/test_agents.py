@@ -10,7 +10,7 @@ import dist_pg
 from dist_pg.experience.batch import MAIN_POLICY
 from dist_pg.learning.scoring import score
 from dist_pg.process.user_code import name_of
-from dist_pg.progress.life_table import LifeTable
+from dist_pg.progress.life_table import LifeTable, table_of_steps
 from tests.simulators import Relay, Scripted, scripts_played
 from tests.support import learn, main, metrics, newest, on_cpu, parts, shake
 
@@ -54,7 +54,7 @@ def test_returns_are_reported_for_each_agent_and_for_all_together(command):
 def test_the_life_table_leaves_out_the_padding_of_absent_agents():
     learner, sampler = parts(RELAY)
     table = LifeTable(visits=10**9, max_age=100)
-    table.add(sampler.sample(learner.snapshot(), 50))
+    table.add(table_of_steps(sampler.sample(learner.snapshot(), 50)))
     assert table.return_and_length() == pytest.approx((7, 10 / 3))
 
 

@@ -37,9 +37,10 @@ def delivered(name, kwargs, connection=None, count=6, **settings):
     shared, (learner, sampler) = assignment(name, **settings), parts(name, **settings)
     sampler.close()
     if connection:
+        from dist_pg.distributed.hiring import Hiring
         from dist_pg.distributed.pool import WorkerPool
 
-        source = WorkerPool(shared, connection)
+        source = WorkerPool(Hiring.of(shared, connection), shared.config)
     else:
         source = InProcess(shared, {})
     with closing(source):

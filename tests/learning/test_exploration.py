@@ -10,6 +10,7 @@ import dist_pg
 from dist_pg.experience.batch import MAIN_POLICY
 from dist_pg.learning import exploration, learning_rate
 from dist_pg.learning.scoring import score
+from dist_pg.learning.share import Share
 from dist_pg.sampling.drift import LONGEST_STEPS, SHORTEST_STEPS, Drift
 from tests.support import (
     assignment,
@@ -128,7 +129,9 @@ def test_a_discrete_search_pays_most_for_the_rarest_observation():
     learner, _ = parts("Constant")
     seen = np.float32([0, 0, 0, 1, 0, -3]).reshape(6, 1, 1)
     learner.update([batch_of(seen)])
-    rewards = main(learner).exploration.rewards(on_cpu(batch_of(seen)))
+    batch = on_cpu(batch_of(seen))
+    share = Share.of_all(batch.lengths)
+    rewards = main(learner).exploration.rewards(batch.reward, batch.observation, share)
     assert rewards[5] > rewards[3] > rewards[0] and rewards.mean() < 0
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 
+import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
@@ -11,9 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dist_pg.learning import epochs, fast_path, loss
-from dist_pg.learning.ranks import Ranks
 from dist_pg.learning.rules import RULES
+from dist_pg.learning.share import Share
 from dist_pg.policies.activations import ACTIVATIONS
+from dist_pg.process.ranks import Ranks
 from dist_pg.spaces import Spaces
 from tests.support import learn, main, metrics, parts, stale_update
 
@@ -57,6 +59,7 @@ class Checking(Ranks):
 
     def add_up(self, tensor):
         self.check(tensor)
+        return tensor
 
 
 def update_for(distribution, given):
@@ -70,18 +73,20 @@ def update_for(distribution, given):
 
 
 def checking(update, ranks, draws, objective, parameters):
-    """A shuffler that holds each gradient to `objective(draw)`'s, and the draws checked."""
+    """A share that holds each gradient to `objective(draw)`'s, and the draws checked."""
     seen = []
 
     def check(found):
         seen.append(draw := draws()[len(seen)])
         with torch.enable_grad():
-            expected = torch.autograd.grad(draw.share * objective(draw), parameters)
+            expected = torch.autograd.grad(draw.fraction * objective(draw), parameters)
         expected = torch.cat([part.flatten() for part in expected])
         torch.testing.assert_close(found, expected, rtol=1e-8, atol=1e-11)
 
-    watched = Checking(ranks.own, ranks.count, check)
-    return dataclasses.replace(update.shuffler, ranks=watched), seen
+    # Its rows are the first ones, so that they have the same numbers in the whole replay.
+    lengths = update.scored.batch.lengths
+    is_own = np.arange(len(lengths)) < max(len(lengths) // ranks.count, 1)
+    return Share(lengths, is_own, Checking(ranks.own, ranks.count, check)), seen
 
 
 def actors_steps_follow_the_loss(update, ranks, train):
@@ -89,8 +94,8 @@ def actors_steps_follow_the_loss(update, ranks, train):
         return sum(loss.actor_terms(dataclasses.replace(update.replay, rows=draw.rows)).values())
 
     parameters = update.optimizer.parameters
-    shuffler, seen = checking(update, ranks, lambda: update.draws, objective, parameters)
-    update = dataclasses.replace(update, shuffler=shuffler)
+    share, seen = checking(update, ranks, lambda: update.draws, objective, parameters)
+    update = dataclasses.replace(update, scored=dataclasses.replace(update.scored, share=share))
     with torch.no_grad():
         train(update)
     assert len(seen) == 4
@@ -121,16 +126,14 @@ def test_the_critics_gradient_is_that_of_its_loss(activation, ranks):
     critic, inputs = update.replay.networks.critic, update.scored.critic_inputs
     optimizer = type(update.optimizer)(critic, update.replay.config.learner)
     targets = update.scored.value_target
-    draws = list(dataclasses.replace(update.shuffler, ranks=ranks).of_rows(64, 80, inputs.device))
 
     def objective(draw):
         return loss.critic_loss(critic.standardized(inputs[draw.rows])[:, 0], targets[draw.rows])
 
-    shuffler, seen = checking(update, ranks, lambda: draws, objective, optimizer.parameters)
+    share, seen = checking(update, ranks, lambda: draws, objective, optimizer.parameters)
+    draws = list(update.shuffler.of_rows(share, 80, inputs.device))
     with torch.no_grad():
-        fast_path.train_critic(
-            critic, optimizer, shuffler.ranks, draws, inputs, targets, 0.03, None
-        )
+        fast_path.train_critic(critic, optimizer, share.ranks, draws, inputs, targets, 0.03, None)
     assert len(seen) == 4
 
 

@@ -69,7 +69,7 @@ def learns_what_the_cpu_learns(env, settings):
         parts(env, device, **ADAM, **settings) for device in (torch.device("cpu"), GPU)
     )
     learn_alike(here, on_gpu, sampler, 3, rtol=1e-2, atol=2e-3)
-    assert all(each.reward.is_cuda for each in main(on_gpu).replay.usable(on_gpu.version, 9))
+    assert all(x.reward.is_cuda for [x] in main(on_gpu).replay.usable(on_gpu.version, 9))
 
 
 @pytest.mark.parametrize("update", RULES)

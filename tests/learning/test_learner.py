@@ -14,12 +14,13 @@ from dist_pg.experience.batch import MAIN_POLICY, grouped, joined
 from dist_pg.experience.episode import Episode, as_batch
 from dist_pg.learning import epochs, policy_learner
 from dist_pg.learning.learner import Learner
-from dist_pg.learning.ranks import Ranks
 from dist_pg.learning.scoring import score
+from dist_pg.learning.share import Share
 from dist_pg.learning.shuffling import Shuffler
 from dist_pg.policies.loaded_policy import Policy
 from dist_pg.policies.memory import Sequences
 from dist_pg.policies.networks import ActorCritic
+from dist_pg.process.ranks import Ranks
 from tests.support import CPU, assignment, batch_of, learn, main, metrics, newest, on_cpu, parts
 
 
@@ -202,23 +203,26 @@ def test_the_actors_step_shrinks_with_the_lag_of_the_fresh_steps(lag, tolerance,
     passes=st.integers(1, 4),
 )
 def test_minibatches_use_every_row_equally(lengths, size, passes):
-    rows, sequences = sum(lengths), Sequences(np.array(lengths), torch.zeros(len(lengths), 1))
+    lengths, rows = np.array(lengths), sum(lengths)
+    holder = np.random.default_rng(size).integers(3, size=len(lengths))
 
     def uses(draw):
         """Each row's share of a minibatch, over all of them and all three learners."""
         counts, total = torch.zeros(rows), []
         for rank in range(3):
-            shuffler = Shuffler(size, np.random.default_rng(0), Ranks(rank, 3))
-            found = list(draw(shuffler))
-            total.append([part.share for part in found])
-            for part in (part for part in found if part.share):
-                counts += part.rows.bincount(minlength=rows)
+            share = Share(lengths, holder == rank, Ranks(rank, 3))
+            own = lengths[share.is_own] if share.fraction else np.ones(1, int)
+            shuffler = Shuffler(size, np.random.default_rng(0))
+            found = list(draw(shuffler, share, Sequences(own, torch.zeros(len(own), 1))))
+            total.append([part.fraction for part in found])
+            for part in (part for part in found if part.fraction):
+                counts += share.own(torch.arange(rows))[part.rows].bincount(minlength=rows)
         assert np.sum(total, 0) == pytest.approx(1)
         return counts
 
     for counts in (
-        uses(lambda shuffler: shuffler.of_rows(rows, passes * rows, CPU)),
-        uses(lambda shuffler: shuffler.of_segments(sequences, passes * rows)),
+        uses(lambda shuffler, share, _: shuffler.of_rows(share, passes * rows, CPU)),
+        uses(lambda shuffler, share, own: shuffler.of_segments(own, share, passes * rows)),
     ):
         assert passes <= counts.min() <= counts.max() <= passes + 1
 

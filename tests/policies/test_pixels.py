@@ -64,7 +64,7 @@ def test_bytes_score_as_floats_do_and_stay_bytes_in_the_replay(shared, memory):
     )
     networks, batch = main(learner).networks, sampler.sample(learner.snapshot(), 40).batches[0]
     learner.update([batch])
-    assert main(learner).replay.usable(1, 9)[0].observation.dtype == torch.uint8
+    assert main(learner).replay.usable(1, 9)[0][0].observation.dtype == torch.uint8
     assert networks.actor.normalizer.shift[0].item() == pytest.approx(50, abs=0.3)
     shake(networks, 0.05)
     steps = on_cpu(batch)

@@ -11,7 +11,7 @@ from dist_pg.envs.one_by_one import GymnasiumEnvs
 from dist_pg.envs.protocol import Share
 from dist_pg.planning import targets
 from dist_pg.progress import advice
-from dist_pg.progress.life_table import LifeTable
+from dist_pg.progress.life_table import LifeTable, table_of_steps
 from dist_pg.sampling.sampler import Sampler
 from tests import toys
 from tests.support import assignment, by_time, learn, metrics, needs_batches, parts
@@ -119,7 +119,7 @@ def test_the_life_table_gives_the_expected_return_and_length(limit):
     learner, sampler = parts("Ragged", **SHARED | settings)
     table = LifeTable(visits=10**6, max_age=1000)
     for fragment in (1, 3, 20, 9):
-        table.add(sampler.sample(learner.snapshot(), fragment))
+        table.add(table_of_steps(sampler.sample(learner.snapshot(), fragment)))
     length = (1 - 0.8**limit) / 0.2
     assert table.return_and_length() == pytest.approx((length, length), rel=0.05)
 

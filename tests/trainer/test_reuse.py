@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from dist_pg.trainer import reuse, watch
 from tests.support import learn, metrics, newest
 
-HEALTHY = {"most": 4, "ess": 0.9, "kl": 0.01, "idle_cores": 1}
+HEALTHY = {"most": 4, "ess": 0.9, "kl": 0.01, "idle_cores": 1, "workers_waiting": 0}
 
 
 @given(busy_at_one=st.floats(0.001, 1))
@@ -17,8 +17,10 @@ def test_reuse_grows_until_the_learner_is_nearly_busy_and_no_further(busy_at_one
     assert factor == pytest.approx(min(max(reuse.TARGET_BUSY_SHARE / busy_at_one, 1), 4))
 
 
-@pytest.mark.parametrize("trouble", [{"ess": 0.3}, {"kl": 1.0}, {"idle_cores": 0}])
-def test_reuse_falls_when_old_steps_say_little_or_workers_need_the_cores(trouble):
+@pytest.mark.parametrize(
+    "trouble", [{"ess": 0.3}, {"kl": 1.0}, {"idle_cores": 0}, {"workers_waiting": 0.5}]
+)
+def test_reuse_falls_when_old_steps_say_little_or_it_would_slow_the_workers(trouble):
     assert reuse.next_factor(4, busy_share=0.01, **HEALTHY | trouble) == 3
 
 

@@ -122,7 +122,7 @@ def test_a_message_holds_one_opponent_however_large_the_league():
     league, sizes = League(), set()
     for version in range(40):
         snapshot = Snapshot(version, {"main": {"weight": np.full(1000, version)}})
-        league = league.before_an_update(snapshot, 100 * version, config)
+        league = league.before_an_update(lambda today=snapshot: today, 100 * version, config)
         sizes.add(len(pickle.dumps(league.opponent([version]))))
     versions = [each.version for each in league.members]
     assert len(sizes) == 1 and len(versions) == 20 and (versions[0], versions[-1]) == (0, 39)

@@ -19,10 +19,11 @@ def gradient(update: Update) -> Tensor:
     if update.replay.config.learner.baseline != "optimal":
         return update.gradient()
     # This baseline differs by parameter, so the estimate takes the place of the surrogate's.
-    batch = update.scored.batch
-    lane = batch.opens_lane.cumsum(0)[batch.last]
-    estimate = optimally_baselined(*_by_episode(update), group=lane).sum(0) / batch.steps
-    return update.gradient(coefficient=torch.zeros_like(batch.reward)).sub_(estimate)
+    scored, whole = update.scored, update.scored.whole.batch
+    by_episode = map(scored.share.whole_by_segment, _by_episode(update))
+    lane = whole.opens_lane.cumsum(0)[whole.last]
+    estimate = optimally_baselined(*by_episode, group=lane).sum(0) / whole.steps
+    return update.gradient(coefficient=torch.zeros_like(scored.coefficient)).sub_(estimate)
 
 
 @torch.enable_grad()

@@ -9,7 +9,6 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from dist_pg.learning import loss
 from dist_pg.learning.update import Update
 
 BACKTRACKS = 10
@@ -34,6 +33,7 @@ def step_with_line_search(update: Update) -> Tensor:
         weights.copy_(start + BACKTRACK_FACTOR**backtracks * change)
         output = _output(update)
         kl = replace(update.replay, given_output=output).kl_from_start().mean()
+        kl = update.scored.share.mean(kl)
         if kl <= budget and _loss(update, output) < before:
             break
     else:
@@ -66,7 +66,7 @@ def fisher_product(update: Update) -> Callable[[Tensor], Tensor]:
         parts = torch.autograd.grad(
             slope, parameters, vector, retain_graph=True, materialize_grads=True
         )
-        flat = torch.cat([part.reshape(-1) for part in parts])
+        flat = update.scored.share.mean(torch.cat([part.reshape(-1) for part in parts]))
         return flat + update.replay.config.learner.cg_damping * vector
 
     return product
@@ -94,6 +94,7 @@ def _output(update: Update) -> Tensor:
 
 
 def _loss(update: Update, output: Tensor) -> Tensor:
-    terms = loss.actor_terms(replace(update.replay, given_output=output))
+    share = update.scored.share
+    terms = update.own_terms(replace(update.replay, given_output=output), share.fraction)
     update.optimizer.reclaim_parameters()
-    return torch.stack(list(terms.values())).sum()
+    return share.ranks.add_up(torch.stack(list(terms.values())).sum())
