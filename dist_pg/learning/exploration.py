@@ -30,7 +30,7 @@ PRICE, _ENTRIES_EXPONENT, _LOWEST_PRICE = 0.12, 0.7, 0.006
 LAST_CHARGE, _CHARGED_SHARE = 0.03, 0.4  # It rises from 0 over that last share of the run.
 AFFORDED_DRIFT = 0.5  # in half-widths of an action's range
 SEARCH_GROWTH = 0.05  # in an update that has found nothing
-ENOUGH_FINDS = 0.25  # for each episode
+ENOUGH_FINDS, ENOUGH_FINDS_IN_AN_UPDATE = 0.25, 3  # for each episode; or among many short ones
 SEARCH_IS_OVER = -3.0
 _PRICE_WAIVED = 0.9
 _UNEXPLAINED_SHARE = 0.01
@@ -67,8 +67,10 @@ class Exploration(Counters):
         self.caution = caution(fresh.reward, self.fragility, config)
         search = self._step_penalty = 0.0
         if strength and self.need > SEARCH_IS_OVER:  # A solved task may look as empty as this.
-            finds = self._finds(fresh, is_early_end) * horizon.episode_steps / fresh.steps
-            self.need = min(self.need + SEARCH_GROWTH * (1 - finds / ENOUGH_FINDS), 1)
+            episodes = fresh.steps / horizon.episode_steps
+            enough = min(ENOUGH_FINDS * episodes, ENOUGH_FINDS_IN_AN_UPDATE)
+            found = self._finds(fresh, is_early_end) / enough
+            self.need = min(self.need + SEARCH_GROWTH * (1 - found), 1)
             search = max(self.need, 0) * min(strength, 3 * schedule, 1)
             self._step_penalty = search * self._size_of_rewards(fresh.reward.double())
 
