@@ -154,8 +154,9 @@ class LearnerConfig(Group):
     )
     target_kl: Real | None = setting(
         None,
-        "Steers the actor's learning rate toward this KL for each update, even if `lr` is given.",
-        LIVE,
+        "Steers the actor's learning rate toward this KL for each update. If you give it, it"
+        " steers even a given `lr`.",
+        LIVE | DERIVED,
         gt=0,
     )
     baseline: Literal["value", "none", "mean", "timestep", "optimal"] = setting(

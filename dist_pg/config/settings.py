@@ -26,6 +26,7 @@ CHOSEN = "chosen"  # the heading under which a stored config has the values of i
 # Requests that a worker holds: the one it is sampling and the next, so that it never idles.
 QUEUE_DEPTH = 2
 RANDOM = "random"  # in place of a run: a player who takes any allowed action with equal chance
+MANY_ENTRIES = 12  # of an action. Beyond them a run takes longer steps and shorter traces.
 MINIBATCH_RULES = ("clip", "ppo")
 # A learner with more workers gets longer fragments, so that its messages grow no more frequent.
 WORKERS_FOR_SHORTEST_FRAGMENTS = 64

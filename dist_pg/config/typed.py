@@ -26,7 +26,7 @@ class SamplingSettings(TypedDict, total=False):
     envs: Literal["auto"] | int
     envs_per_worker: int | None
     stagger: bool
-    min_fragment: int
+    min_fragment: Literal["auto"] | int
     whole_episodes: Literal["auto"] | bool
     episode_limit: int
     backend: Literal["auto", "gymnasium"]
@@ -67,7 +67,7 @@ class LearnerSettings(TypedDict, total=False):
     beta2: float
     lag_tolerance: float
     schedule: Code
-    target_kl: float | None
+    target_kl: Literal["auto"] | float | None
     baseline: Literal["value", "none", "mean", "timestep", "optimal"]
     entropy_bonus: float
     exploration: Literal["auto"] | float

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from dist_pg.config import Config
-from dist_pg.config.settings import MINIBATCH_RULES
+from dist_pg.config.settings import MANY_ENTRIES, MINIBATCH_RULES
 from dist_pg.errors import InputError, in_user_code
 from dist_pg.learning.counters import Counters
 from dist_pg.process import user_code
 
 AUTO_KL = 0.029  # for each update, before the schedule and the lag lower it
-CAUTIOUS_KL_PER_ENTRY, _CAUTIOUS_KL_RANGE = 0.002, (0.008, 0.04)
+CAUTIOUS_KL_PER_ENTRY, _CAUTIOUS_KL_RANGE = 0.002, (0.008, 0.08)
+# A body with many entries has so much to learn that caution would use its budget up.
+_KL_PER_FURTHER_ENTRY = 0.01
 _ENCODERS_KL_FACTOR = 3  # Its rate is never raised, and the target only guards against leaps.
 # The KL of an update grows with the square of the learning rate, so an exponent of 1/2 would
 # correct the whole error at once. Half of that leaves out most of the measurement's noise.
@@ -61,7 +63,8 @@ def next_kl_factor(factor: float, *, kl: float, target: float) -> float:
 def auto_kl(entries: int, caution: float, *, has_encoder: bool) -> float:
     """For an action of so many entries. `caution` is from 0 to 1."""
     lowest, highest = _CAUTIOUS_KL_RANGE
-    cautious = min(max(CAUTIOUS_KL_PER_ENTRY * entries, lowest), highest)
+    further = _KL_PER_FURTHER_ENTRY * max(entries - MANY_ENTRIES, 0)
+    cautious = min(max(CAUTIOUS_KL_PER_ENTRY * entries + further, lowest), highest)
     return (AUTO_KL + caution * (cautious - AUTO_KL)) * (_ENCODERS_KL_FACTOR if has_encoder else 1)
 
 
@@ -90,10 +93,11 @@ class KlSteering(Counters):
     def factor(self, config: Config, schedule: float, lag_factor: float, on_auto: float) -> float:
         """For this update's learning rate. `on_auto` is the KL that `lr: auto` seeks."""
         target, self._most = config.learner.target_kl, math.inf
-        if not target and "lr" in config.on_auto and config.update in MINIBATCH_RULES:
-            target, self._most = on_auto * lag_factor, self._most_on_auto
+        if not target or "learner.target_kl" in config.on_auto:
+            is_steered = "lr" in config.on_auto and config.update in MINIBATCH_RULES
+            target, self._most = is_steered * (target or on_auto) * lag_factor, self._most_on_auto
         # A batch that has grown stands for several updates.
-        self._target = (target or 0) * schedule * config.fresh_steps / config.sampling.fresh_steps
+        self._target = target * schedule * config.fresh_steps / config.sampling.fresh_steps
         return min(self.kl_factor, self._most) if target else 1.0
 
     def follow(self, kl: float) -> None:

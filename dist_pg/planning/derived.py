@@ -8,7 +8,7 @@ import math
 
 from dist_pg.config import Config
 from dist_pg.config.layers import Settings
-from dist_pg.config.settings import MINIBATCH_RULES
+from dist_pg.config.settings import MANY_ENTRIES, MINIBATCH_RULES
 from dist_pg.estimators.table import WHOLE_EPISODES
 from dist_pg.spaces import Outline
 
@@ -83,8 +83,8 @@ def _scaling_with_width(config: Config, task: Outline) -> Settings:
 
 def _trace(config: Config, task: Outline) -> Settings:
     """Each further entry's noise blurs what the others have done, the more the longer the trace."""
-    further = max(task.spaces.actions.size - _ACTION_ENTRIES, 0)
-    return {"gae_lambda": round(max(config.gae_lambda - 0.005 * further, 0.92), 3)}
+    further = max(task.spaces.actions.size - MANY_ENTRIES, 0)
+    return {"gae_lambda": round(max(config.gae_lambda - 0.011 * further, 0.92), 3)}
 
 
 def _action_range(config: Config, task: Outline) -> Settings:
@@ -144,6 +144,22 @@ def _self_play(config: Config, task: Outline) -> Settings:
     }
 
 
+def _teams(config: Config, task: Outline) -> Settings:
+    """To each agent, what the others do is luck. Long steps and many epochs would learn that luck
+    by heart, the usual price would outweigh the little that is its own, and a long horizon adds
+    more of it."""
+    is_game = task.is_zero_sum or config.agents.league
+    if task.agents == 1 or is_game or config.update not in MINIBATCH_RULES:
+        return {}
+    return {
+        "gamma": 0.9,
+        "learner.passes": 2,
+        "learner.critic_passes": 2,
+        "learner.target_kl": 0.002,
+        "learner.exploration": min(config.learner.exploration, 0.03),
+    }
+
+
 def _symmetry(config: Config, task: Outline) -> Settings:
     return {"learner.symmetry": 0.5} if task.has_mirror else {}
 
@@ -162,6 +178,7 @@ FOR_THE_TASK = (
     _pixels,
     _league,
     _self_play,
+    _teams,
     _symmetry,
 )
 
