@@ -44,8 +44,9 @@ def is_more_symmetric_than_without(policy, **_):
 def plays_nim_perfectly(policy, result, **_):
     left = [max(stones - 1 - policy.act(stones), 0) for stones in range(1, 12) if stones % 4]
     returns = [row["episode/return"] for row in metrics(result.run_dir) if "episode/return" in row]
-    # Against itself, the best play wins 9 of the 11 starts and loses 2. Chance is far easier.
-    return not np.any(np.array(left) % 4) and np.mean(returns[-4:]) < 0.75
+    # Against itself, the best play wins 9 of the 11 starts and loses 2, which is 0.64. Against
+    # chance it earns 0.92.
+    return not np.any(np.array(left) % 4) and np.mean(returns[len(returns) // 3 :]) < 0.78
 
 
 def learns(result, **_):

@@ -11,8 +11,6 @@ from dist_pg.policies import unpacking
 from dist_pg.policies.memory import Sequences
 from dist_pg.policies.networks import ActorCritic
 
-_PIXEL_ROWS = 128  # Only so many images are floats at a time.
-
 
 class Assessment(NamedTuple):
     inputs: Tensor  # as `Actor.prepare` gives them
@@ -24,30 +22,29 @@ class Assessment(NamedTuple):
 
 @torch.no_grad()
 def assess(networks: ActorCritic, batch: Batch[Tensor]) -> Assessment:
-    actor, observation = networks.actor, batch.observation
+    actor, critic, observation = networks.actor, networks.critic, batch.observation
     sequences = Sequences(batch.lengths, batch.memory)
     inputs = actor.prepare(observation, sequences)
-    if actor.memory_width or not unpacking.is_packed(inputs):
-        features = actor.features(inputs, sequences)
-        last_memory = actor.memory_after(features[last_rows(batch)])
-        return Assessment(
-            inputs, *_through_both(networks, features, observation, batch.age), last_memory
-        )
+    encoded = actor.encode_rows(inputs, sequences)
+    features, width = encoded.features, encoded.features.shape[1] - actor.memory_width
+    last_memory = actor.memory_after(*features[last_rows(batch)].tensor_split([width], 1))
 
-    encodings, outputs, values = [], [], []
-    for rows, age in zip(observation.split(_PIXEL_ROWS), batch.age.split(_PIXEL_ROWS), strict=True):
-        critic_features, output, value = _through_both(networks, actor.normalize(rows), rows, age)
-        encodings += [critic_features] if networks.critic.shares_encoder else []
-        outputs.append(output)
-        values.append(value)
-    critic_inputs = torch.cat(encodings) if encodings else observation
-    return Assessment(inputs, critic_inputs, torch.cat(outputs), torch.cat(values), batch.memory)
+    if critic.encoder and unpacking.is_packed(observation) and not actor.memory_width:
+        size, critic_inputs = actor.rows_at_a_time(observation), observation
+        parts = zip(observation.split(size), batch.age.split(size), strict=True)
+        value = torch.cat([critic(critic.features(actor.normalize(x), x, t), t) for x, t in parts])
+    else:
+        if critic.encoder:
+            features = torch.cat([actor.normalize(observation), features[:, width:]], 1)
+        critic_inputs = critic.features(features, observation, batch.age)
+        value = critic(critic_inputs, batch.age)
+    return Assessment(inputs, critic_inputs, actor.head(encoded), value, last_memory)
 
 
 @torch.no_grad()
 def final_values(networks: ActorCritic, batch: Batch[Tensor], last_memory: Tensor) -> Tensor:
     """Of the observation that followed each segment, as far as the episode counts as going on."""
-    size = _PIXEL_ROWS if unpacking.is_packed(batch.final_observation) else len(last_memory)
+    size = networks.actor.rows_at_a_time(batch.final_observation)
     last = last_rows(batch)
     columns = batch.final_observation, last_memory, batch.age[last] + 1
     values = [
@@ -63,15 +60,3 @@ def final_values(networks: ActorCritic, batch: Batch[Tensor], last_memory: Tenso
 def last_rows(batch: Batch[Tensor]) -> Tensor:
     """Where each segment ends. Unlike a mask, this needs no answer from the device."""
     return to_device(batch.lengths.cumsum() - 1, batch.reward.device)
-
-
-def _through_both(
-    networks: ActorCritic, features: Tensor, observation: Tensor, age: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The critic's features, the actor's output and the value, with one pass of each encoder."""
-    actor, critic = networks.actor, networks.critic
-    encoded = actor.encode(features)
-    critic_features = critic.features(
-        encoded if critic.shares_encoder else features, observation, age
-    )
-    return critic_features, actor.head(encoded, features), critic(critic_features, age)

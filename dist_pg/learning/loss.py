@@ -149,7 +149,7 @@ def symmetry(batch: Minibatch) -> Tensor:
 @term(on=lambda config: config.policy.shared_encoder)
 def shared_critic(batch: Minibatch) -> Tensor:
     """Half the critic's loss, as a function of the encoder that it shares with the actor."""
-    critic, encoded = batch.networks.critic, batch.encoded
+    critic, encoded = batch.networks.critic, batch.encoded.features
     features = torch.cat([encoded, batch["critic_inputs"][:, encoded.shape[1] :]], 1)
     target = critic.normalizer.standardize(
         critic.without_level(batch["value_target"], batch["age"])

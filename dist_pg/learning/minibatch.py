@@ -11,7 +11,7 @@ from dist_pg.config import Config
 from dist_pg.errors import InputError
 from dist_pg.learning.mirroring import MirrorMaps
 from dist_pg.policies.memory import Sequences
-from dist_pg.policies.networks import Actor, ActorCritic
+from dist_pg.policies.networks import Actor, ActorCritic, Encoded
 
 
 class ActionDistribution:
@@ -94,7 +94,7 @@ class Minibatch:
     def policy(self) -> ActionDistribution:
         actor, output = self.networks.actor, self.given_output
         if output is None:
-            output = actor.head(self.encoded, self._features)
+            output = actor.head(self.encoded)
         return ActionDistribution(actor, output)
 
     def policy_at(self, observation: Tensor) -> ActionDistribution:
@@ -119,14 +119,9 @@ class Minibatch:
         return self.networks.actor.distribution.kl(theirs, own)
 
     @cached_property
-    def encoded(self) -> Tensor:
-        """What the actor's MLP reads."""
-        return self.networks.actor.encode(self._features)
+    def encoded(self) -> Encoded:
+        return self.networks.actor.encode_rows(self["inputs"], self.sequences)
 
     def _rows_of(self, column: Tensor) -> Tensor:
         rows = self.rows
         return column[rows] if isinstance(rows, slice) else column.index_select(0, rows)
-
-    @cached_property
-    def _features(self) -> Tensor:
-        return self.networks.actor.features(self["inputs"], self.sequences)

@@ -31,7 +31,8 @@ def replay_bytes(config: Config, task: Task) -> int:
     spaces, steps = task.outline.spaces, _replay_steps(config)
     others = spaces.actions.size + spaces.actions.continuous + config.policy.memory + 4
     remembers = config.policy.memory or config.policy.history > 1
-    if spaces.rows.has_pixels and not remembers and config.update in MINIBATCH_RULES:
+    stays_bytes = config.policy.shared_encoder or not remembers
+    if spaces.rows.has_pixels and stays_bytes and config.update in MINIBATCH_RULES:
         return 2 * (spaces.rows.nbytes + 4 * others) * steps  # stored, and joined
     # An update holds four float32 copies: stored, joined, normalized and ready for minibatches.
     history = 0 if spaces.has_images else (config.policy.history - 1) * spaces.of_actor.features

@@ -61,6 +61,6 @@ class _Cnn(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         images = inputs.unflatten(1, self._shape).permute(0, 1, 4, 2, 3).flatten(1, 2)
-        if torch.is_grad_enabled():  # On a CPU this halves the cost of the backward pass.
+        if not torch.compiler.is_exporting():  # On a CPU this saves a third of the time.
             images = images.contiguous(memory_format=torch.channels_last)
         return self.layers(images)

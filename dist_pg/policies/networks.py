@@ -1,5 +1,7 @@
 """The networks that the learner trains: an actor and a critic."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -18,13 +20,20 @@ from dist_pg.process.ranks import ALONE, Ranks
 from dist_pg.spaces import Spaces
 
 _REMEMBERED_UPDATES = 50
+# So many pixels are floats at a time. On a CPU they then stay in the cache, which halves the time.
+_FLOATS_ON_A_CPU, _FLOATS_ON_A_GPU = 2**20, 2**26
+
+
+class Encoded(NamedTuple):
+    features: Tensor  # what the actor's MLP reads, with the memory last
+    allowed: Tensor  # the columns of the action's mask, if there is one
 
 
 class Actor(nn.Module):
-    """observation -> `prepare` -> inputs -> `features` -> `encode` -> `head` -> `distribution`.
+    """observation -> `prepare` -> inputs -> `encode_rows` -> `head` -> `distribution`.
 
-    The features are the normalized observation, then the GRU's state, and then the history, as
-    `encode` gave it. The actor has no weights for what only the critic reads, which `visible` cuts.
+    The MLP reads the encoded observation, then the GRU's state, and then the history. The actor has
+    no weights for what only the critic reads, which `visible` cuts.
     """
 
     action_limits: Tensor
@@ -67,7 +76,7 @@ class Actor(nn.Module):
         return self.normalizer.standardize(self.visible(observation)).clamp_(-clip, clip)
 
     def prepare(self, observation: Tensor, sequences: Sequences) -> Tensor:
-        """What of `features` no weight changes. Rows with pixels stay as they are."""
+        """What of `encode_rows` no weight changes. Rows with pixels stay as they are."""
         if unpacking.is_packed(observation):
             return observation
         inputs = self.normalize(observation)
@@ -85,48 +94,60 @@ class Actor(nn.Module):
         return farthest
 
     def step(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """The features of one observation per environment, and the memory after it."""
+        """For one observation per environment: it normalized, with what is remembered of the
+        episode beside it; and the memory after it."""
         inputs = self.normalize(observation)
         if not self.memory_width:
             return inputs, memory
-        encoded, state = self.encode(inputs), memory[:, : self._gru_width]
-        if self.cell:
-            state = self.cell(encoded, state)
-        features = torch.cat([inputs, state, memory[:, self._gru_width :]], -1)
-        return features, self.memory_after(features, encoded)
+        encoded = self.encode(inputs)
+        remembered = self._recall(encoded, memory)
+        return torch.cat([inputs, remembered], 1), self.memory_after(encoded, remembered)
 
-    def memory_after(self, features: Tensor, encoded: Tensor | None = None) -> Tensor:
-        memory = features[:, self.visible_features :]
+    def output(self, features: Tensor) -> Tensor:
+        """Of what `step` has given."""
+        return self.masked(self.mlp(self.encode(features)), features)
+
+    def output_and_memory(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """`step` and `output`, with one pass of the encoder."""
+        is_packed = unpacking.is_packed(observation)
+        encoded, allowed = self._encode_each(
+            observation if is_packed else self.normalize(observation)
+        )
+        remembered = self._recall(encoded, memory)
+        output = self.head(Encoded(torch.cat([encoded, remembered], 1), allowed))
+        return output, self.memory_after(encoded, remembered)
+
+    def memory_after(self, encoded: Tensor, remembered: Tensor) -> Tensor:
         if not self._history_width:
-            return memory
-        if encoded is None:
-            encoded = self.encode(features[:, : self.visible_features])
-        kept = memory[:, self._gru_width + encoded.shape[1] :]
-        return torch.cat([memory[:, : self._gru_width], kept, encoded], 1)
+            return remembered
+        kept = remembered[:, self._gru_width + encoded.shape[1] :]
+        return torch.cat([remembered[:, : self._gru_width], kept, encoded], 1)
 
-    def features(self, inputs: Tensor, sequences: Sequences | None) -> Tensor:
-        """`step` over whole segments of prepared observations."""
-        if unpacking.is_packed(inputs):
-            inputs = self.normalize(inputs)
+    def encode_rows(self, inputs: Tensor, sequences: Sequences | None) -> Encoded:
+        """For whole segments of prepared observations."""
+        encoded, allowed = self._encode_each(inputs)
         if not self.needs_segments:
-            return inputs
+            return Encoded(encoded, allowed)
         assert sequences is not None
-        parts, encoded, lengths = [inputs], self.encode(inputs), sequences.lengths
+        parts, lengths = [encoded], sequences.lengths
         state, history = sequences.start.split([self._gru_width, self._history_width], 1)
         if self.cell:
             parts.append(unroll(self.cell, encoded, Sequences(lengths, state)))
         if self._history_width:
             parts.append(histories(encoded, lengths, history))
-        return torch.cat(parts, -1)
+        return Encoded(torch.cat(parts, -1), allowed)
 
-    def output(self, features: Tensor) -> Tensor:
-        return self.head(self.encode(features), features)
-
-    def head(self, encoded: Tensor, features: Tensor) -> Tensor:
-        return self.masked(self.mlp(encoded), features)
+    def head(self, encoded: Encoded) -> Tensor:
+        return self._only(encoded.allowed, self.mlp(encoded.features))
 
     def output_for(self, inputs: Tensor, sequences: Sequences | None) -> Tensor:
-        return self.output(self.features(inputs, sequences))
+        return self.head(self.encode_rows(inputs, sequences))
+
+    def rows_at_a_time(self, observation: Tensor) -> int:
+        if not unpacking.is_packed(observation):
+            return max(len(observation), 1)
+        floats = _FLOATS_ON_A_CPU if observation.is_cpu else _FLOATS_ON_A_GPU
+        return max(floats // observation.shape[1], 16)
 
     def served(self, output: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """The action outside training."""
@@ -135,11 +156,7 @@ class Actor(nn.Module):
         return self.distribution.mode(output)
 
     def masked(self, output: Tensor, features: Tensor) -> Tensor:
-        """The logits come last in the output."""
-        if self._mask is None:
-            return output
-        penalty = IMPOSSIBLE * (features[:, self._mask] <= 0).to(output.dtype)
-        return output + nn.functional.pad(penalty, (output.shape[1] - penalty.shape[1], 0))
+        return output if self._mask is None else self._only(features[:, self._mask], output)
 
     def encode(self, features: Tensor) -> Tensor:
         return self.encoder(features) if self.encoder else features
@@ -153,6 +170,27 @@ class Actor(nn.Module):
             name: copy.clone().view(each.dtype).view(each.shape).numpy()
             for (name, each), copy in zip(weights.items(), copies, strict=True)
         }
+
+    def _encode_each(self, inputs: Tensor) -> Encoded:
+        mask = self._mask or slice(0)
+        if not unpacking.is_packed(inputs):
+            return Encoded(self.encode(inputs), inputs[:, mask])
+        parts = map(self.normalize, inputs.split(self.rows_at_a_time(inputs)))
+        pairs = [(self.encode(part), part[:, mask].clone()) for part in parts]
+        return Encoded(*map(torch.cat, zip(*pairs, strict=True)))
+
+    def _recall(self, encoded: Tensor, memory: Tensor) -> Tensor:
+        if not self.cell:
+            return memory
+        state, history = memory[:, : self._gru_width], memory[:, self._gru_width :]
+        return torch.cat([self.cell(encoded, state), history], 1)
+
+    def _only(self, allowed: Tensor, output: Tensor) -> Tensor:
+        """The logits come last in the output."""
+        if self._mask is None:
+            return output
+        penalty = IMPOSSIBLE * (allowed <= 0).to(output.dtype)
+        return output + nn.functional.pad(penalty, (output.shape[1] - penalty.shape[1], 0))
 
 
 class Critic(nn.Module):

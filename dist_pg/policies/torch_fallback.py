@@ -24,6 +24,7 @@ class TorchFallback:
 
     @torch.no_grad()
     def output(self, observation: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        features, after = self._actor.step(torch.from_numpy(observation), torch.from_numpy(memory))
+        given = torch.from_numpy(observation), torch.from_numpy(memory)
+        output, after = self._actor.output_and_memory(*given)
         # Small tensors that outlive the step would strand the freed images around them in the heap.
-        return self._actor.output(features).numpy().copy(), after.numpy().copy()
+        return output.numpy().copy(), after.numpy().copy()

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import dist_pg
 from dist_pg.config import PolicyConfig
+from dist_pg.learning.assessment import assess
 from dist_pg.learning.scoring import score
 from dist_pg.policies import unpacking
 from dist_pg.policies.networks import Actor
@@ -76,6 +77,19 @@ def test_bytes_score_as_floats_do_and_stay_bytes_in_the_replay(shared, memory):
     ours, plain = (score(networks, each, learner.config, gamma=0.9) for each in (steps, as_floats))
     for name in ("start_log_prob", "value", "value_target"):
         torch.testing.assert_close(getattr(ours, name), getattr(plain, name), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("remembering", [{"memory": 4}, {"history": 2}])
+def test_with_a_memory_the_cnn_sees_each_image_once_and_few_at_a_time(remembering, monkeypatch):
+    monkeypatch.setattr("dist_pg.policies.networks._FLOATS_ON_A_CPU", 0)
+    learner, sampler = parts("Bars", policy=remembering)
+    networks, seen = main(learner).networks, []
+    batch = on_cpu(sampler.sample(learner.snapshot(), 40).batches[0])
+    networks.actor.encoder.register_forward_hook(lambda _, given, __: seen.append(len(given[0])))
+    found = assess(networks, batch)
+    assert sum(seen) == batch.steps > max(seen) == 16
+    log_prob = networks.actor.distribution.log_prob(found.output, batch.action)
+    torch.testing.assert_close(log_prob, batch.log_prob)
 
 
 def test_the_critics_error_alone_trains_a_shared_encoder_as_autograd_says():
