@@ -161,6 +161,7 @@ def costs() -> None:
 
     from dist_pg.distributed import messages
     from dist_pg.distributed.connection import connect
+    from dist_pg.distributed.hiring import Hiring
     from dist_pg.distributed.pool import WorkerPool
     from dist_pg.experience.batch import grouped
     from dist_pg.learning.cuda import batch_on
@@ -178,7 +179,10 @@ def costs() -> None:
     settings = {"workers": 8, "env_kwargs.seconds": 0, "sampling.envs_per_worker": 16}
     beginning = afresh(*resolve("sleeping:Sleeping-v0", settings), 0, None)
     learner, batches = beginning.learner, []
-    with connect(8) as connection, closing(WorkerPool(beginning.assignment, connection)) as pool:
+    with (
+        connect(8) as connection,
+        closing(WorkerPool(Hiring.of(beginning.assignment, connection), learner.config)) as pool,
+    ):
         deliveries = pool.deliveries(learner.snapshot())
         while pool.alive < 8:
             next(deliveries)

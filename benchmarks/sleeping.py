@@ -8,20 +8,24 @@ from gymnasium.spaces import Box
 
 
 class Sleeping(gymnasium.Env):
-    """It has HalfCheetah's sizes."""
+    """By default it has HalfCheetah's sizes."""
 
-    observation_space, action_space = Box(-1, 1, (17,)), Box(-1, 1, (6,))
+    action_space = Box(-1, 1, (6,))
 
-    def __init__(self, seconds: float = 0.01):
-        self.seconds = seconds
+    def __init__(self, seconds: float = 0.01, features: int = 17):
+        self.seconds, self.observation_space = seconds, Box(-1, 1, (features,))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        return self.np_random.uniform(-1, 1, 17), {}
+        return self._observe(), {}
 
     def step(self, action):
-        time.sleep(self.seconds)
-        return self.np_random.uniform(-1, 1, 17), -float(np.square(action).sum()), False, False, {}
+        if self.seconds:
+            time.sleep(self.seconds)
+        return self._observe(), -float(np.square(action).sum()), False, False, {}
+
+    def _observe(self) -> np.ndarray:
+        return self.np_random.random(self.observation_space.shape, np.float32)
 
 
 class Slowed(gymnasium.Wrapper):

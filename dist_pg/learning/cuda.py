@@ -40,6 +40,9 @@ def full_precision(device: torch.device) -> Iterator[None]:
         with suppress(RuntimeError):
             stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
             cudnn.allow_tf32 = False
+        # A CNN's graph is checked against its eager step, which must therefore repeat.
+        stack.callback(setattr, cudnn, "deterministic", cudnn.deterministic)
+        cudnn.deterministic = True
         for backend in backends:
             backend.fp32_precision = "ieee"
         yield

@@ -55,7 +55,6 @@ def seconds_per_update(config: Config, spaces: Spaces, device: torch.device) -> 
         own["learner.cuda_graphs"] = False
     if config.teacher or config.learner.symmetry:
         own |= {"teacher": None, "learner.reward_weight": 1, "learner.symmetry": 0}
-        own["learner.cuda_graphs"] = False
     config = config.changed(**own, **{"guide.dataset": None, "lr": 0, "learner.critic_lr": 0})
     networks = ActorCritic(spaces, config.policy, seed=0)
     learner = Learner({MAIN_POLICY: networks}, config, device, seed=0)

@@ -5,9 +5,8 @@ new term of the loss: while one that is not in `TERMS` is on, the actor takes th
 tests/learning/test_fast_path.py holds these gradients to those of `loss.py`.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -18,6 +17,7 @@ from dist_pg.learning.graphs import GraphedStep
 from dist_pg.learning.minibatch import Minibatch
 from dist_pg.learning.optimizer import Optimizer
 from dist_pg.learning.shuffling import Draw
+from dist_pg.learning.stepping import Rates, take_steps
 from dist_pg.learning.update import Update
 from dist_pg.policies.constants import LOG_SQRT_TAU
 from dist_pg.policies.distributions import Gaussian
@@ -27,10 +27,6 @@ from dist_pg.process.ranks import Ranks
 
 TERMS = {"surrogate", "exploration", "precision", "entropy_bonus", "mean_penalty"}
 _NUMBERS = "reference", "coefficient", "lowest", "highest"  # the columns that they read
-
-Rates = Sequence[float | Tensor]  # In a CUDA graph they are tensors.
-# It takes the minibatch's rows of each table, the rates, the draw's fraction and the MLP's buffers.
-TrainStep = Callable[[Sequence[Tensor], Rates, float, Scratch], None]
 
 
 def serves(actor: Actor, config: Config) -> bool:
@@ -63,7 +59,9 @@ def train_actor(update: Update) -> None:
 
     rates = update.lr, update.std_lr_factor, replay.exploration_price, replay.noise_charge
     constants = *terms, settings.mean_penalty, settings.entropy_bonus
-    _run(step, optimizer, update.draws, [replay["inputs"], packed], rates, constants, update.graph)
+    take_steps(
+        step, optimizer, update.draws, [replay["inputs"], packed], rates, constants, update.graph
+    )
 
 
 def train_critic(
@@ -83,32 +81,7 @@ def train_critic(
         ranks.add_up(optimizer.gradient)
         optimizer.step(rates[0])
 
-    _run(step, optimizer, draws, [inputs, targets[:, None]], [lr], None, graph)
-
-
-def _run(
-    step: TrainStep,
-    optimizer: Optimizer,
-    draws: Iterable[Draw],
-    tables: Sequence[Tensor],
-    rates: Rates,
-    constants: Hashable,
-    graph: GraphedStep | None,
-) -> None:
-    """A graph keeps each number that `step` reads, other than `rates`: `constants` lists them."""
-    scratch: Scratch = {}
-    for number, draw in enumerate(draws):
-        if graph is None:
-            if draw.fraction < 1:  # Its size changes, and each size would keep its own buffers.
-                scratch.clear()
-            step([x.index_select(0, draw.rows) for x in tables], rates, draw.fraction, scratch)
-        else:
-            if not number:
-                graph.begin_update(tables, len(draw.rows), rates, constants)
-            for table, gathered in zip(tables, graph.tables, strict=True):
-                torch.index_select(table, 0, draw.rows, out=gathered)
-            graph.run(partial(step, graph.tables, graph.rates, draw.fraction, graph.scratch))
-        optimizer.adapt_axes()
+    take_steps(step, optimizer, draws, [inputs, targets[:, None]], [lr], None, graph)
 
 
 def _gaussian_slope(

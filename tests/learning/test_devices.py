@@ -89,21 +89,22 @@ class Tape(TorchDispatchMode):
                     kept.data.copy_(new)
 
 
-def eager_and_taped(monkeypatch, capture=Tape.run_and_capture, later=None, **settings):
+def eager_and_taped(
+    monkeypatch, capture=Tape.run_and_capture, later=None, env="Ragged", **settings
+):
     """Two learners agree, also once their settings change `later`. Returns the captures."""
     captures = []
     monkeypatch.setattr(cuda, "run_and_capture", lambda work: captures.append(1) or capture(work))
     monkeypatch.setattr(kernels, "avoids_mkl", lambda tensor: False)  # as on a GPU
     # SOAP's axes would show that a graph's learning rate is rounded to float32.
     settings = {"learner.minibatch": 16, "learner.optimizer": "adam", "steps": 64 * 6} | settings
-    (eager, sampler), (taped, _) = (parts("Ragged", **settings) for _ in range(2))
+    (eager, sampler), (taped, _) = (parts(env, **settings) for _ in range(2))
     main(taped).use_graphs()
     for number in range(5):
         if number == 3 and later:
             eager.config = taped.config = eager.config.changed(**later)
         batch = sampler.sample(eager.snapshot(), 16).batches[0]
-        eager.update([batch])
-        taped.update([batch])
+        assert taped.update([batch]) == pytest.approx(eager.update([batch]), rel=1e-2, abs=1e-4)
     torch.testing.assert_close(taped.state().tensors, eager.state().tensors, rtol=1e-3, atol=1e-5)
     return len(captures)
 
@@ -117,6 +118,19 @@ def test_one_capture_serves_a_growing_replay_and_a_falling_learning_rate(
     settings = {"env_kwargs": {"continuous": continuous}, "policy.activation": activation}
     settings |= {"learner.mean_penalty": float(continuous)}
     assert eager_and_taped(monkeypatch, **settings) == 2  # the actor's and the critic's
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"env": "Bars", "lr": 1e-4, "learner.window": 2},
+        {"learner.slow_policy": 1},  # It reads a column just as a teacher does.
+        {"learner.slow_policy": 1, "env_kwargs": {"continuous": True}, "policy.history": 2},
+    ],
+)
+def test_one_capture_serves_a_cnn_or_a_further_term(settings, monkeypatch, caplog):
+    assert eager_and_taped(monkeypatch, later={"learner.passes": 2}, **settings) == 2
     assert not caplog.messages
 
 

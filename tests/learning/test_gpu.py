@@ -43,6 +43,8 @@ GRAPHED = {
         "AnySpaces",
         {"learner.entropy_bonus": 0.1, "learner.exploration": 1, **ON_MIXED},
     ),
+    "a further term": ("Ragged", {"learner.slow_policy": 1, **CONTINUOUS}),
+    "cnn": ("Bars", {"lr": 1e-4}),
     "privileged critic": ("AnySpaces", {"policy.critic_only": ["wind"], **ON_MIXED}),
 }
 OWN_CODE = {
