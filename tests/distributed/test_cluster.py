@@ -226,6 +226,34 @@ def test_a_sweep_of_an_uploaded_environment_runs_as_a_plain_ray_job(cluster, com
     assert [group["runs"] for group in command("compare", "sweep", "--json").json["groups"]] == [2]
 
 
+def test_a_sweep_refuses_a_server_that_its_runs_could_not_reach(
+    cluster, command, mlflow_url, monkeypatch
+):
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+    nodes = ray.nodes
+    elsewhere = {"NodeManagerAddress": "192.0.2.1"}  # Nothing is sent there.
+    monkeypatch.setattr(ray, "nodes", lambda: [node | elsewhere for node in nodes()])
+    done = command("sweep", toy("Bandit"), "--seeds=2", "--tracking-uri", mlflow_url)
+    assert done.status and "Give a server that all nodes reach" in done.err
+
+
+def test_learners_wait_for_an_autoscaler_only_until_their_timeout(cluster, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+    monkeypatch.setenv("RAY_CLOUD_INSTANCE_ID", "head")
+    await_room, free = LearnerGroup._await_room, []
+
+    def note_what_is_free(group):
+        try:
+            await_room(group)
+        finally:
+            free.append(ray.available_resources()["GPU"])
+
+    monkeypatch.setattr(LearnerGroup, "_await_room", note_what_is_free)
+    with pytest.raises(dist_pg.InputError, match="Ray has 1 GPUs on nodes that are not spot"):
+        learn("Noise", workers=1, device="cuda", learners=2, learner={"timeout": 3})
+    assert free == [5]  # Half a group holds nothing.
+
+
 def test_following_a_log_gives_each_line_once_though_the_connection_drops(cluster, monkeypatch):
     stream, drops = Jobs._stream, [15]
 
