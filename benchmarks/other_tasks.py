@@ -16,7 +16,7 @@ from dist_pg.planning.targets import resolve
 
 DOCS = PAGE.parent
 GO1, PONG, SPREAD = "Go1JoystickFlatTerrain-v1", "Pong-v5", "mpe2.simple_spread_v4:parallel_env"
-TAG = "mpe2.simple_tag_v4:parallel_env"
+CHEETAH, TAG = "HalfCheetah-v5", "mpe2.simple_tag_v4:parallel_env"
 QUIET = ["--tracking-uri=none", "--set=run.log_model=false", "--set=evaluation.episodes=0"]
 Until = Callable[[list[dict], float], bool]
 
@@ -26,7 +26,7 @@ class Benchmark:
         self._options, self._results = options, Results(options.results)
 
     def envpool(self) -> None:
-        names = ("HalfCheetah-v5", "envpool:HalfCheetah-v5")
+        names = (CHEETAH, f"envpool:{CHEETAH}")
         self._compare("envpool", {name: [name] for name in names})
 
     def go1(self) -> None:
@@ -44,7 +44,7 @@ class Benchmark:
         draw({"dist_pg": run}, "pong")
 
     def pong_speed(self) -> None:
-        config, until = resolve(f"envpool:{PONG}", {})[0], after(self._options.minutes or 1)
+        config = resolve(f"envpool:{PONG}", {})[0]
         recipe = {
             "envs": config.sampling.envs,
             "fresh_steps": config.sampling.fresh_steps,
@@ -56,17 +56,29 @@ class Benchmark:
             "dist_pg": ours(f"envpool:{PONG}", "--set=learner.max_reuse=1"),
             "Stable-Baselines3": self._peer("sb3-pong", PONG, recipe=recipe),
         }
-        runs = {n: self._run(f"pong speed {n}", 1, each, until) for n, each in commands.items()}
-        rows = [
-            [n, f"{r['steps_per_s']:,.0f}", f"{r['peak_megabytes']:,.0f}"] for n, r in runs.items()
-        ]
-        print_table("other_tasks pong_speed", ["Trainer", "Steps/s", "Peak MB"], rows)
+        self._speeds("pong_speed", commands)
+
+    def recurrent_speed(self) -> None:
+        recipe = {"envs": 64, "fresh_steps": 4096, "minibatch": 1024, "passes": 5, "memory": 64}
+        settings = {"sampling.envs": 64, "sampling.fresh_steps": 4096, "policy.memory": 64}
+        settings |= {"learner.minibatch": 1024, "learner.passes": 5, "learner.critic_passes": 5}
+        flags = [f"--set={name}={value}" for name, value in settings.items()]
+        peer = self._peer("sb3-recurrent", CHEETAH, recipe=recipe | {"hidden": [64, 64]})
+        self._speeds("recurrent_speed", {"dist_pg": ours(CHEETAH, *flags), "RecurrentPPO": peer})
 
     def spread(self) -> None:
         self._race_rllib("spread", SPREAD, "--set=policy.critic_only=state")
 
     def tag(self) -> None:
         self._race_rllib("tag", TAG, "--set=agents.frozen.agent=random")
+
+    def _speeds(self, part: str, commands: dict[str, list]) -> None:
+        until = after(self._options.minutes or 1)
+        runs = {n: self._run(f"{part} {n}", 1, each, until) for n, each in commands.items()}
+        rows = [
+            [n, f"{r['steps_per_s']:,.0f}", f"{r['peak_megabytes']:,.0f}"] for n, r in runs.items()
+        ]
+        print_table(f"other_tasks {part}", ["Trainer", "Steps/s", "Peak MB"], rows)
 
     def _race_rllib(self, name: str, env: str, option: str) -> None:
         """How soon dist_pg has the return that RLlib has at the end of its time."""
@@ -150,7 +162,7 @@ def draw(runs: dict[str, dict], name: str, level: tuple[str, float] | None = Non
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["envpool", "go1", "pong", "pong_speed", "spread", "tag"]
+    parts = ["envpool", "go1", "pong", "pong_speed", "recurrent_speed", "spread", "tag"]
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--minutes", type=float, help="for each run that ends by the clock")

@@ -16,6 +16,7 @@ SCRIPTS = {
     "rllib-appo": ["with_rllib.py", "appo"],
     "sbx-sac": ["with_sbx.py"],
     "sb3-pong": ["pong_with_sb3.py"],
+    "sb3-recurrent": ["recurrent_with_sb3.py"],
     "rllib-mpe": ["mpe_with_rllib.py"],
 }
 # These ask for a Gymnasium without the v5 tasks, or for viewers and loggers that a race never uses.

@@ -10,10 +10,10 @@ from torch import Tensor
 from dist_pg.learning import fast_path, loss
 from dist_pg.learning.graphs import GraphedStep
 from dist_pg.learning.minibatch import Minibatch
+from dist_pg.learning.minibatch_steps import Rates, take_steps
 from dist_pg.learning.optimizer import Optimizer
 from dist_pg.learning.share import Share
 from dist_pg.learning.shuffling import Shuffler
-from dist_pg.learning.stepping import Rates, take_steps
 from dist_pg.learning.update import Update
 from dist_pg.policies import unpacking
 from dist_pg.policies.mlp import Scratch

@@ -15,9 +15,9 @@ from dist_pg.config import Config
 from dist_pg.learning import loss
 from dist_pg.learning.graphs import GraphedStep
 from dist_pg.learning.minibatch import Minibatch
+from dist_pg.learning.minibatch_steps import Rates, take_steps
 from dist_pg.learning.optimizer import Optimizer
 from dist_pg.learning.shuffling import Draw
-from dist_pg.learning.stepping import Rates, take_steps
 from dist_pg.learning.update import Update
 from dist_pg.policies.constants import LOG_SQRT_TAU
 from dist_pg.policies.distributions import Gaussian

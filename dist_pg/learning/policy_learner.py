@@ -32,9 +32,9 @@ from dist_pg.learning.rules import RULES
 from dist_pg.learning.scoring import Scored, score
 from dist_pg.learning.shuffling import Shuffler
 from dist_pg.learning.slow_policy import SlowPolicy
+from dist_pg.learning.training_set import TrainingSet
 from dist_pg.learning.update import Update
 from dist_pg.learning.weight_profile import WeightProfile
-from dist_pg.learning.window import Window
 from dist_pg.policies import unpacking
 from dist_pg.policies.distributions import log_stds_in
 from dist_pg.policies.memory import Sequences
@@ -51,7 +51,7 @@ STD_PACE = 2  # a trainable std's learning rate, as a multiple of `lr`
 
 class Prepared(NamedTuple):
     update: Update
-    window: Window
+    data: TrainingSet
     has_restarted_critic: bool
 
 
@@ -97,16 +97,16 @@ class PolicyLearner:
         """Add the fresh batches to the replay, and score it under today's networks."""
         self.replay.add(fresh, window=config.learner.window)
         usable, guides = self.replay.usable(version, config.lag_bound), self._draw_guides(config)
-        window = Window.of(
+        data = TrainingSet.of(
             guides, usable, version=version, networks=self.networks, ranks=self._ranks
         )
-        new, schedule = window.fresh, learning_rate.scheduled(config, env_steps)
+        new, schedule = data.fresh, learning_rate.scheduled(config, env_steps)
         has_restarted = self._reward_size.follow(new.reward, config)
         gamma = self.horizon.aim(new, config)
         self.exploration.follow(new, config, env_steps, schedule, self.horizon)
-        scored, batch = self._score(window, config, gamma), window.own
+        scored, batch = self._score(data, config, gamma), data.own
 
-        lag_factor = learning_rate.lag_factor(window.lags[-new.steps :], config)
+        lag_factor = learning_rate.lag_factor(data.lags[-new.steps :], config)
         caution = self.exploration.caution
         has_encoder = self.networks.actor.encoder is not None
         auto_kl = learning_rate.auto_kl(new.action.shape[1], caution, has_encoder=has_encoder)
@@ -137,24 +137,24 @@ class PolicyLearner:
         update = Update(
             replay, scored, optimizer, self._shuffler, new.steps, lr_scale, std_lr_factor, graph
         )
-        return Prepared(update, window, has_restarted)
+        return Prepared(update, data, has_restarted)
 
     def train(self, prepared: Prepared, version: int) -> dict[str, float]:
         """Returns the update's metrics."""
         update, config = prepared.update, prepared.update.replay.config
-        window, whole, ranks = prepared.window, update.scored.whole, self._ranks
-        self._profile.add(whole.weight, window.share.lengths, window.lags)
-        measured = diagnostics.of_replay(self.networks.actor, update.scored, window.fresh)
+        data, whole, ranks = prepared.data, update.scored.whole, self._ranks
+        self._profile.add(whole.weight, data.share.lengths, data.lags)
+        measured = diagnostics.of_replay(self.networks.actor, update.scored, data.fresh)
         measured |= self._train_both(prepared)
         # Last, so that a snapshot's own batches are exactly on-policy at the next update.
-        measured["outliers/observation_stds"] = self._update_normalizers(window)
+        measured["outliers/observation_stds"] = self._update_normalizers(data)
         self._require_finite(version)
-        oldest = whole.weight[window.guide_steps :][: update.fresh_steps]
+        oldest = whole.weight[data.guide_steps :][: update.fresh_steps]
         measured["weights/oldest_ess"] = effective_fraction(oldest).nan_to_num(0)
         # Learners must stay alike, though GPUs round differently and each measures for itself.
         for tensor in measured["weights/oldest_ess"], self.networks.critic.level.reward:
             ranks.follow_first(tensor)
-        metrics = diagnostics.read(measured, window.lags)
+        metrics = diagnostics.read(measured, data.lags)
         self._steering.follow(metrics.pop(diagnostics.NETWORKS_KL))
         if "learner.window" in config.on_auto:
             self.replay.follow(metrics["weights/oldest_ess"])
@@ -168,7 +168,7 @@ class PolicyLearner:
             "learner/gamma": self.networks.critic.level.gamma.item(),
             "learner/lr": update.lr,
             "learner/passes": config.learner.passes,
-            "learner/replay_steps": window.share.steps,
+            "learner/replay_steps": data.share.steps,
             "outliers/critic_restarts": float(prepared.has_restarted_critic),
         }
 
@@ -199,10 +199,10 @@ class PolicyLearner:
             "exploration": self.exploration,
         }
 
-    def _score(self, window: Window, config: Config, gamma: float) -> Scored:
+    def _score(self, data: TrainingSet, config: Config, gamma: float) -> Scored:
         """Before the estimator gets its inputs, the controllers see them and may change them."""
         critic, named = self.networks.critic, ESTIMATORS.get(config.estimator)
-        own, share, outline, fresh = window.own, window.share, window.outline, window.fresh
+        own, share, outline, fresh = data.own, data.share, data.outline, data.fresh
         # Other targets than TD's would be at odds with the centring, after the first update.
         by_td = not named.is_monte_carlo if named else self._own_estimator_learns_by_td
         centred: Inputs
@@ -266,7 +266,7 @@ class PolicyLearner:
         if settings.critic_lr * update.replay.schedule:
             centring.take_over(critic.level, values, age)
         targets = critic.without_level(values, age)
-        new = torch.cat([targets[: prepared.window.guide_steps], targets[-update.fresh_steps :]])
+        new = torch.cat([targets[: prepared.data.guide_steps], targets[-update.fresh_steps :]])
         critic.rescale(new)
         epochs.train_critic(
             self.networks,
@@ -286,12 +286,12 @@ class PolicyLearner:
             "gradient_norm/critic": optimizer.take_mean_norm(),
         }
 
-    def _update_normalizers(self, window: Window) -> Tensor:
+    def _update_normalizers(self, data: TrainingSet) -> Tensor:
         """Returns the farthest outlier, in standard deviations, or 0."""
-        actor, finals = self.networks.actor, window.own.final_observation
-        farthest = self.networks.update_normalizers(window.own_fresh_observations, self._ranks)
+        actor, finals = self.networks.actor, data.own.final_observation
+        farthest = self.networks.update_normalizers(data.own_fresh_observations, self._ranks)
         if not unpacking.is_packed(finals):
-            extremes = self._ranks.extremes(finals if window.share.fraction else finals[:0])
+            extremes = self._ranks.extremes(finals if data.share.fraction else finals[:0])
             farthest = farthest.maximum(actor.normalizer.farthest_outlier(actor.visible(extremes)))
         return farthest.clamp(max=1e30)
 

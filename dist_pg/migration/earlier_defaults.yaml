@@ -3,7 +3,7 @@
 1:
   any:
     {steps: 1000000, estimator: causal, gamma: 0.99, gae_lambda: 0.95, lr: 1e-3,
-     sampling: {fresh_steps: 2048, whole_episodes: false},
+     sampling: {fresh_steps: 2048, whole_episodes: false, min_fragment: 16},
      policy: {hidden: [64, 64], input_gain: 1, initial_std: 0.6},
      learner: {window: 4, passes: 10, critic_passes: 8, minibatch: 512, critic_lr: 2e-3, behavior_bound: 1.5},
      evaluation: {episodes: 5, every: 60, timeout: 60}}
@@ -32,7 +32,7 @@
 2:
   any:
     {steps: 1000000, estimator: causal, gamma: 0.995, gae_lambda: 0.95,
-     sampling: {whole_episodes: false},
+     sampling: {whole_episodes: false, min_fragment: 16},
      policy: {initial_std: 0.45, shared_encoder: false, critic_only: [], widest_action_range: 1e30},
      learner: {passes: 6, critic_passes: 4, max_reuse: 4, behavior_bound: 1.5},
      evaluation: {episodes: 5, every: 60, timeout: 60}}

@@ -10,6 +10,7 @@ from dist_pg.envs.batched.built_in_envs import BuiltInEnvs
 from dist_pg.envs.one_by_one import GymnasiumEnvs
 from dist_pg.envs.protocol import Share
 from dist_pg.planning import targets
+from dist_pg.planning.choosing import choose
 from dist_pg.progress import advice
 from dist_pg.progress.life_table import LifeTable, table_of_steps
 from dist_pg.sampling.sampler import Sampler
@@ -39,13 +40,27 @@ def test_the_learner_gets_the_same_data_from_any_number_of_workers_that_the_run_
 
 
 def test_with_too_many_workers_the_batch_grows_unless_it_was_given(caplog):
-    free = targets.without_task("X", {"workers": 1000})
+    free = targets.without_task("X", {"workers": 1000, "learners": 16})
     assert (free.fresh_steps, free.updates_per_round) == (16_000, 1)
     advice.about_workers(free)
     assert f"can use {free.sampling.fresh_steps // 16} workers" in caplog.text
     assert (
         targets.without_task("X", {"workers": 1000, "sampling.fresh_steps": 999}).fresh_steps == 999
     )
+
+
+@pytest.mark.parametrize("workers", [2, 64, 1000, 10_000])
+@pytest.mark.parametrize("learners", [1, 8])
+@pytest.mark.parametrize("envs", [1, 64, 4096])
+@pytest.mark.parametrize("agents", [1, 100])
+def test_a_learners_messages_stay_few(workers, learners, envs, agents):
+    """If a worker's step takes 10 ms, at most 400 reach a learner in a second."""
+    given = {"workers": workers, "learners": learners, "sampling.envs": envs}
+    outline = targets.resolve("Pendulum-v1", {})[1].outline._replace(agents=agents)
+    config = choose(targets.without_task("X", given), outline)
+    steps_in_a_message = config.fragment / agents * (config.parallel_envs // workers)
+    assert config.fragment >= 16 * agents and config.updates_per_round < 1.5
+    assert workers / learners / (0.01 * steps_in_a_message) <= 400
 
 
 def test_a_given_count_for_each_worker_sets_the_total():

@@ -16,7 +16,7 @@ from dist_pg.process.ranks import Ranks
 
 
 @dataclass(frozen=True)
-class Window:
+class TrainingSet:
     own: Batch[Tensor]  # this rank's steps, or one blank step
     share: Share
     outline: Batch[Tensor]  # of all ranks' steps, as `Share.outline` gives it
@@ -37,7 +37,7 @@ class Window:
         version: int,
         networks: ActorCritic,
         ranks: Ranks,
-    ) -> "Window":
+    ) -> "TrainingSet":
         """Every rank has drawn the same guides, and has its own batches for each update."""
         device = networks.actor.action_limits.device
         dealt = [[x] if n % ranks.count == ranks.own else [] for n, x in enumerate(guides)]
