@@ -16,7 +16,17 @@ import dist_pg
 from dist_pg.storage import plain_data
 from dist_pg.tracking import store
 from tests import toys
-from tests.support import NO_EPILOGUE, SMALL, flags, learn, metrics, newest, toy, train
+from tests.support import (
+    NO_EPILOGUE,
+    SMALL,
+    flags,
+    learn,
+    metrics,
+    needs_batches,
+    newest,
+    toy,
+    train,
+)
 
 
 def count_calls(run):
@@ -167,7 +177,12 @@ def test_a_callback_can_lengthen_the_run():
         ("Levelled", lambda run: run.set(workers=2), "workers can change to or from 0 only"),
         ("Levelled", lambda run: run.set_env(levle=1), "Did you mean 'level'"),
         ("Levelled", lambda run: run.set_env(level=[object()]), r"level\[0\] is a object"),
-        ("Hopper-v5", lambda run: run.set_env(frame_skip=1), "sampling.backend: gymnasium"),
+        pytest.param(
+            "Hopper-v5",
+            lambda run: run.set_env(frame_skip=1),
+            "sampling.backend: gymnasium",
+            marks=needs_batches,
+        ),
         ("Levelled", lambda run: run.log({"a@b": 1}), "no name for a metric"),
         ("Levelled", lambda run: run.log({"../a": 1}), "no name for a metric"),
         ("Levelled", lambda run: run.log({"step": 1}), "logs 'step' itself"),
