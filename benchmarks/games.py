@@ -56,9 +56,9 @@ def tag(run: str) -> str:
 
 
 CASES: dict[str, tuple[str, str, Callable[[str], str]]] = {
-    "tag": (TAG, "500k", tag),
+    "tag": (TAG, "1M", tag),
     "tic-tac-toe": ("pettingzoo.classic.tictactoe.tictactoe:env", "500k", tic_tac_toe),
-    "connect-four": ("envpool:ConnectFour-v1", "3M", connect_four),
+    "connect-four": ("envpool:ConnectFour-v1", "6M", connect_four),
     "kuhn": ("kuhn:Kuhn", "300k", poker),
 }
 
