@@ -61,20 +61,14 @@ def shares() -> None:
 
 
 def crowd() -> None:
-    """128 workers whose step takes 25 ms."""
-    spent, run = measure(128, 2, {"env_kwargs.seconds": 0.025, "steps": "3M"}, 30)
-    row = [f"{run['speed']:,.0f}", f"{run['speed'] * 0.025 / 128:.0%}", f"{run['fresh']:,.0f}"]
-    row += [f"{run['lag']:.1f}", *(f"{each.milliseconds:.0f}" for each in spent)]
-    header = [
-        "Steps/s",
-        "Of linear",
-        "Fresh steps",
-        "Lag",
-        "Driver, ms",
-        "Rank 0, ms",
-        "Rank 1, ms",
-    ]
-    print_table("ranks crowd", header, [row])
+    """128 sleeping workers on two learners."""
+    rows = []
+    for seconds in (0.025, 0.1):
+        spent, run = measure(128, 2, {"env_kwargs.seconds": seconds, "steps": "3M"}, 30)
+        row = [f"{1000 * seconds:g}", f"{run['speed']:,.0f}", f"{run['speed'] * seconds / 128:.0%}"]
+        rows.append([*row, f"{run['lag']:.1f}", *(f"{each.milliseconds:.0f}" for each in spent)])
+    header = ["Sleep, ms", "Steps/s", "Of linear", "Lag", "Driver, ms", "Rank 0, ms", "Rank 1, ms"]
+    print_table("ranks crowd", header, rows)
 
 
 if __name__ == "__main__":
