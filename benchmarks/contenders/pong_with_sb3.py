@@ -2,10 +2,10 @@
 
 import numpy as np
 import torch
-from protocol import job, report
+from protocol import job
+from sb3_steps import Reporter
 from simulator import Simulator
 from stable_baselines3 import PPO
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from torch import nn
@@ -39,14 +39,6 @@ class SameCnn(BaseFeaturesExtractor):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.layers(images)
-
-
-class Reporter(BaseCallback):
-    def _on_step(self) -> bool:
-        return True
-
-    def _on_rollout_end(self) -> None:
-        report(self.num_timesteps)
 
 
 recipe = job.recipe

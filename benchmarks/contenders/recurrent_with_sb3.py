@@ -1,19 +1,10 @@
 """sb3-contrib's RecurrentPPO, with one LSTM for both networks, as dist_pg has one GRU."""
 
 import torch
-from protocol import job, report
+from protocol import job
 from sb3_contrib import RecurrentPPO
-from stable_baselines3.common.callbacks import BaseCallback
+from sb3_steps import Reporter
 from stable_baselines3.common.env_util import make_vec_env
-
-
-class Reporter(BaseCallback):
-    def _on_step(self) -> bool:
-        return True
-
-    def _on_rollout_end(self) -> None:
-        report(self.num_timesteps)
-
 
 recipe = job.recipe
 one_lstm = {"lstm_hidden_size": recipe.memory, "shared_lstm": True, "enable_critic_lstm": False}
