@@ -13,7 +13,7 @@ from torch import Tensor
 from dist_pg.estimators.weights import effective_fraction
 from dist_pg.experience.batch import Batch
 from dist_pg.learning.scoring import Estimates, Scored
-from dist_pg.learning.shuffling import own_part
+from dist_pg.learning.shuffling import own_part, own_segments
 from dist_pg.learning.update import Update
 from dist_pg.policies.networks import Actor, Critic
 
@@ -49,15 +49,15 @@ def critic_error(critic: Critic, scored: Estimates) -> Tensor:
 
 
 def of_update(update: Update) -> dict[str, Tensor]:
-    """How far the policy has moved, at evenly spaced steps. A policy with memory needs them all."""
+    """How far the policy has moved, at evenly spaced steps; or segments, if it needs those."""
     actor, share, batch = update.replay.networks.actor, update.scored.share, update.replay
-    fraction = share.fraction
-    if not actor.needs_segments:
-        stride = math.ceil(share.steps / _PROBE_ROWS)
-        # An even stride would meet the same few places of every fragment.
-        spaced = np.arange(0, share.steps, stride if stride % 2 else stride + 1)
-        rows, fraction, _ = own_part(spaced, share, update.scored.value.device)
-        batch = replace(batch, rows=rows)
+    # An even stride would meet the same few places of every fragment.
+    stride = math.ceil(share.steps / _PROBE_ROWS) | 1
+    if actor.needs_segments and batch.sequences:
+        probe = own_segments(np.arange(0, len(share.lengths), stride), share, batch.sequences)
+    else:
+        probe = own_part(np.arange(0, share.steps, stride), share, update.scored.value.device)
+    batch, fraction = replace(batch, rows=probe.rows, sequences=probe.sequences), probe.fraction
     output = actor.output_for(batch["inputs"], batch.sequences)
     batch = replace(batch, given_output=output)
     log_q = batch.policy.log_prob(batch["action"]) - batch["reference"]

@@ -1,5 +1,5 @@
 """Minibatch steps on the actor's loss and on the critic's. This is the slow, plain way to do what
-`fast_path.py` does for a plain MLP."""
+`fast_path.py` does without an encoder."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from dist_pg.learning.minibatch import Minibatch
 from dist_pg.learning.minibatch_steps import Rates, take_steps
 from dist_pg.learning.optimizer import Optimizer
 from dist_pg.learning.share import Share
-from dist_pg.learning.shuffling import Shuffler
+from dist_pg.learning.shuffling import Draw, Shuffler
 from dist_pg.learning.update import Update
 from dist_pg.policies import unpacking
 from dist_pg.policies.mlp import Scratch
@@ -51,7 +51,7 @@ def _train_actor_by_graph(update: Update, graph: GraphedStep) -> None:
     columns = {name: x for name, x in replay.columns.items() if name not in _NOT_GATHERED}
     terms = loss.terms_on(replay.config)
 
-    def step(tables: Sequence[Tensor], rates: Rates, _: float, scratch: Scratch) -> None:
+    def step(tables: Sequence[Tensor], rates: Rates, _: Draw, scratch: Scratch) -> None:
         lr, std_lr_factor, price, charge = rates
         batch = replace(
             replay,

@@ -12,8 +12,8 @@ from dist_pg.learning.shuffling import Draw
 from dist_pg.policies.mlp import Scratch
 
 Rates = Sequence[float | Tensor]  # In a CUDA graph they are tensors.
-# It takes the minibatch's rows of each table, the rates, the draw's fraction and the MLP's buffers.
-TrainStep = Callable[[Sequence[Tensor], Rates, float, Scratch], None]
+# It takes the minibatch's rows of each table, the rates, the draw and the MLP's buffers.
+TrainStep = Callable[[Sequence[Tensor], Rates, Draw, Scratch], None]
 
 
 def take_steps(
@@ -28,16 +28,17 @@ def take_steps(
 ) -> None:
     """A graph keeps each number that `step` reads, other than `rates`: `constants` lists them."""
     scratch: Scratch = {}
+    size = 0
     for number, draw in enumerate(draws):
         if graph is None:
-            if draw.fraction < 1:  # Its size changes, and each size would keep its own buffers.
-                scratch.clear()
-            step([x.index_select(0, draw.rows) for x in tables], rates, draw.fraction, scratch)
+            if size != draw.rows.shape[0]:  # Each size would keep its own buffers.
+                size, scratch = draw.rows.shape[0], {}
+            step([x.index_select(0, draw.rows) for x in tables], rates, draw, scratch)
         else:
             if not number:
                 graph.begin_update(tables, len(draw.rows), rates, constants)
             for table, gathered in zip(tables, graph.tables, strict=True):
                 torch.index_select(table, 0, draw.rows, out=gathered)
-            graph.run(partial(step, graph.tables, graph.rates, draw.fraction, graph.scratch))
+            graph.run(partial(step, graph.tables, graph.rates, draw, graph.scratch))
         optimizer.adapt_axes()
         after_each()

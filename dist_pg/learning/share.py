@@ -34,11 +34,11 @@ class Share:
     def of_all(cls, lengths: np.ndarray) -> "Share":
         return cls(lengths, np.ones(len(lengths), bool))
 
-    @property
+    @cached_property
     def steps(self) -> int:
         return int(self.lengths.sum())
 
-    @property
+    @cached_property
     def fraction(self) -> float:
         return self.own_among_last(len(self.lengths)) / self.steps
 
@@ -83,6 +83,10 @@ class Share:
         found = self._own_numbers[rows]
         return found[found >= 0]
 
+    def own_segments_among(self, segments: np.ndarray) -> np.ndarray:
+        """The same for segments."""
+        return self._own_segment_numbers[segments[self.is_own[segments]]]
+
     def mean(self, own_mean: Tensor, fraction: float | None = None) -> Tensor:
         """Over all ranks, of which this one has that fraction of the rows; or of the replay."""
         if self.ranks.count == 1:
@@ -99,6 +103,10 @@ class Share:
         numbers = np.full(self.steps, -1)
         numbers[self._rows] = np.arange(len(self._rows))
         return numbers
+
+    @cached_property
+    def _own_segment_numbers(self) -> np.ndarray:
+        return self.is_own.cumsum() - 1
 
 
 class Layout(NamedTuple):

@@ -51,18 +51,12 @@ class Shuffler:
 
     def of_segments(self, own: Sequences, share: Share, samples: float) -> Iterator[Draw]:
         """Whole segments, of about `size` rows in all."""
-        lengths, own_number = share.lengths, share.is_own.cumsum() - 1
-        starts, size = own.lengths.cumsum() - own.lengths, min(self.size, share.steps)
+        lengths, size = share.lengths, min(self.size, share.steps)
         order = self._shuffles(len(lengths), math.ceil((samples + size) / share.steps))
         numbers = (lengths[order].cumsum() - lengths[order]) // size
         for number in np.unique(numbers[numbers * size < samples]):
             chosen = order[slice(*np.searchsorted(numbers, [number, number + 1]))]
-            mine = own_number[chosen[share.is_own[chosen]]]
-            fraction = float(own.lengths[mine].sum() / lengths[chosen].sum())
-            mine = mine if mine.size else _FIRST
-            rows = np.concatenate([starts[index] + np.arange(own.lengths[index]) for index in mine])
-            part = Sequences(own.lengths[mine], own.start[mine])
-            yield Draw(to_device(rows, own.start.device), fraction, part)
+            yield own_segments(chosen, share, own)
 
     def _shuffles(self, items: int, times: int) -> np.ndarray:
         return np.concatenate([self.generator.permutation(items) for _ in range(times)])
@@ -72,3 +66,14 @@ def own_part(rows: np.ndarray, share: Share, device: torch.device) -> Draw:
     """Of these rows of the whole replay."""
     mine = share.own_among(rows)
     return Draw(to_device(mine if mine.size else _FIRST, device), len(mine) / len(rows))
+
+
+def own_segments(segments: np.ndarray, share: Share, own: Sequences) -> Draw:
+    """Of these segments of the whole replay."""
+    mine = share.own_segments_among(segments)
+    fraction = float(own.lengths[mine].sum() / share.lengths[segments].sum())
+    mine = mine if mine.size else _FIRST
+    part = Sequences(own.lengths[mine], own.start[mine])
+    shifts = own.ends[mine] - part.ends
+    rows = np.arange(part.ends[-1]) + np.repeat(shifts, part.lengths)
+    return Draw(to_device(rows, own.start.device), fraction, part)

@@ -4,11 +4,13 @@ torch's CPU library, MKL, is tuned for Intel. There it beats NumPy's by a third,
 its tanh and its narrow products take several times as long.
 """
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
-_MINUS_ONE = torch.tensor(-1.0)
+_ONE, _TWO, _EXPONENT = torch.tensor(1.0), torch.tensor(2.0), -2 / math.log(2)
 _IS_INTEL = "Intel" in torch.cpu.get_capabilities()["cpu_name"]
 
 
@@ -16,16 +18,18 @@ def product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
     if not avoids_mkl(left):
         return torch.mm(left, right, out=out)
     out = left.new_empty(left.shape[0], right.shape[1]) if out is None else out
-    np.dot(left.numpy(), right.numpy(), out=out.numpy())
+    # `dot` zeroes its output first, but `matmul` has no quick way for an outer product.
+    multiply = np.dot if left.shape[1] == 1 else np.matmul
+    multiply(left.numpy(), right.numpy(), out=out.numpy())
     return out
 
 
 def biased_tanh_(tensor: Tensor, bias: Tensor) -> Tensor:
     if not avoids_mkl(tensor):
         return tensor.add_(bias).tanh_()
-    # tanh(x) = 2 sigmoid(2x) - 1
-    torch.add(bias + bias, tensor, alpha=2, out=tensor).sigmoid_()
-    return torch.add(_MINUS_ONE, tensor, alpha=2, out=tensor)
+    # tanh(x) = 2 / (1 + exp(-2x)) - 1, and of the exponentials only `exp2` is torch's own.
+    torch.add(bias * _EXPONENT, tensor, alpha=_EXPONENT, out=tensor).exp2_().add_(_ONE)
+    return torch.div(_TWO, tensor, out=tensor).sub_(_ONE)
 
 
 def avoids_mkl(tensor: Tensor) -> bool:

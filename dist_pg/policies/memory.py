@@ -4,6 +4,8 @@ Its memory is a GRU's state, and then its history: the earlier inputs, with the 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +19,10 @@ class Sequences:
     lengths: np.ndarray  # [S]; on the host, so that slicing never waits for a GPU
     start: Tensor  # [S, memory width]
 
+    @cached_property
+    def ends(self) -> np.ndarray:
+        return self.lengths.cumsum()
+
 
 def histories(inputs: Tensor, lengths: np.ndarray, start: Tensor) -> Tensor:
     """Each of `[N, width]` rows' history. `start` has that of each segment's first row."""
@@ -29,19 +35,31 @@ def histories(inputs: Tensor, lengths: np.ndarray, start: Tensor) -> Tensor:
     return table[index].flatten(1)
 
 
-def unroll(cell: nn.GRUCell, inputs: Tensor, sequences: Sequences) -> Tensor:
-    """The state after each of `[N, features]` rows. No state crosses into another segment.
+class ByPosition(NamedTuple):
+    """Rows regrouped by their position in the segment, longest segments first, so that the
+    segments still running are always a prefix and nothing is padded."""
 
-    Rows are regrouped by their position in the segment, longest segments first, so that the
-    segments still running are always a prefix and nothing is padded.
-    """
-    lengths = sequences.lengths
+    segments: np.ndarray  # in that order
+    rows: np.ndarray  # likewise
+    places: np.ndarray  # where each row has gone
+    running: list[int]  # how many segments reach each position
+
+
+def by_position(lengths: np.ndarray) -> ByPosition:
     longest_first = np.argsort(-lengths, kind="stable")
-    position = np.arange(len(inputs)) - np.repeat(lengths.cumsum() - lengths, lengths)
-    order = np.lexsort((np.repeat(longest_first.argsort(), lengths), position))
+    position = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+    running = np.bincount(position)
+    places = (running.cumsum() - running)[position] + np.repeat(longest_first.argsort(), lengths)
+    rows = np.empty_like(places)
+    rows[places] = np.arange(len(places))
+    return ByPosition(longest_first, rows, places, running.tolist())
 
-    state, states = sequences.start[longest_first], []
-    for rows in inputs[order].split(np.bincount(position).tolist()):
+
+def unroll(cell: nn.GRUCell, inputs: Tensor, sequences: Sequences) -> Tensor:
+    """The state after each of `[N, features]` rows. No state crosses into another segment."""
+    layout = by_position(sequences.lengths)
+    state, states = sequences.start[layout.segments], []
+    for rows in inputs[layout.rows].split(layout.running):
         state = cell(rows, state[: len(rows)])
         states.append(state)
-    return torch.cat(states)[order.argsort()]
+    return torch.cat(states)[layout.places]

@@ -73,8 +73,11 @@ class Mlp(nn.Module):
         weight, bias = self.layers[-1]
         return ForwardPass(product(layer_inputs[-1], weight).add_(bias), layer_inputs, for_backward)
 
-    def backward(self, forward: ForwardPass, gradient: Tensor, scratch: Scratch) -> None:
-        """Overwrite each parameter's `grad`, given the gradient by the output. Call it once."""
+    def backward(self, forward: ForwardPass, gradient: Tensor, scratch: Scratch) -> Tensor:
+        """Overwrite each parameter's `grad`, given the gradient by the output. Call it once.
+
+        Returns the gradient by the first layer's sums.
+        """
         for index in reversed(range(len(self.layers))):
             weight, bias = self.layers[index]
             weight.grad = product(forward.layer_inputs[index].t(), gradient, weight.grad)
@@ -83,3 +86,4 @@ class Mlp(nn.Module):
                 slot = "gradient", index, gradient.shape[0]
                 gradient = scratch[slot] = product(gradient, weight.t(), scratch.get(slot))
                 self._activation.backward(gradient, forward.for_backward[index - 1])
+        return gradient

@@ -12,6 +12,7 @@ from dist_pg.policies import distributions, encoders, unpacking
 from dist_pg.policies.architecture import has_encoder, require_small_networks
 from dist_pg.policies.byte_images import ByteImages
 from dist_pg.policies.constants import IMPOSSIBLE
+from dist_pg.policies.gru import GruByHand
 from dist_pg.policies.memory import Sequences, histories, unroll
 from dist_pg.policies.mlp import Mlp
 from dist_pg.policies.normalizer import Normalizer
@@ -123,15 +124,19 @@ class Actor(nn.Module):
         kept = remembered[:, self._gru_width + encoded.shape[1] :]
         return torch.cat([remembered[:, : self._gru_width], kept, encoded], 1)
 
-    def encode_rows(self, inputs: Tensor, sequences: Sequences | None) -> Encoded:
-        """For whole segments of prepared observations."""
+    def encode_rows(
+        self, inputs: Tensor, sequences: Sequences | None, gru: GruByHand | None = None
+    ) -> Encoded:
+        """For whole segments of prepared observations. A given `gru` is ready to go backward."""
         encoded, allowed = self._encode_each(inputs)
         if not self.needs_segments:
             return Encoded(encoded, allowed)
         assert sequences is not None
         parts, lengths = [encoded], sequences.lengths
         state, history = sequences.start.split([self._gru_width, self._history_width], 1)
-        if self.cell:
+        if self.cell and encoded.is_cpu and not torch.is_grad_enabled():
+            parts.append((gru or GruByHand(self.cell)).forward(encoded, Sequences(lengths, state)))
+        elif self.cell:
             parts.append(unroll(self.cell, encoded, Sequences(lengths, state)))
         if self._history_width:
             parts.append(histories(encoded, lengths, history))

@@ -1,5 +1,7 @@
 """Running means and variances, kept inside the model so that they travel and save with it."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +16,7 @@ _LASTING_SHARE, _LASTING_UPDATES = 0.01, 5
 # A column that has never changed may turn out to have this many times the spread of the widest.
 _UNSEEN_SPREAD = 1e4
 _ROWS_FOR_A_MEDIAN = 8192
+_NUMBERS_IN_A_CACHE = 2**16
 
 
 class Normalizer(nn.Module):
@@ -59,9 +62,11 @@ class Normalizer(nn.Module):
 
         With `columns` the rows hold only those, and all others must be pinned.
         """
-        rows, count = rows.double(), sum(ranks.counts(rows))
-        mean = ranks.add_up(rows.sum(0)) / count
-        variance = ranks.add_up((rows - mean).square_().sum(0)) / count
+        count, parts = sum(ranks.counts(rows)), _in_parts(rows)
+        sums = torch.stack([part.double().sum(0) for part in parts])
+        mean = ranks.add_up(sums.sum(0)) / count
+        squares = torch.stack([(part.double() - mean).square_().sum(0) for part in parts])
+        variance = ranks.add_up(squares.sum(0)) / count
         if columns is not None:
             mean = self.mean.index_copy(0, columns, mean)
             variance = self.variance.index_copy(0, columns, variance)
@@ -130,3 +135,10 @@ class Normalizer(nn.Module):
     def _scale_for(self, mean: Tensor, variance: Tensor) -> Tensor:
         scale = variance.sqrt().maximum(_MIN_RELATIVE_STD * mean.abs())
         return scale.clamp(min=torch.finfo(torch.float32).tiny).where(scale > 0, _MIN_STD)
+
+
+def _in_parts(rows: Tensor) -> Sequence[Tensor]:
+    """On a CPU, doubles of all rows at once would cost more in fresh memory than in arithmetic."""
+    if not rows.is_cpu or rows.numel() <= _NUMBERS_IN_A_CACHE:
+        return [rows]
+    return rows.split(max(_NUMBERS_IN_A_CACHE // rows[0].numel(), 32))

@@ -32,7 +32,7 @@ class ValueLevel(nn.Module):
         """Each counts as much as its reward would. With no discount there is no level."""
         steps_left = self.time_limit - age
         # At the limit itself, `going_on` takes the ending into account.
-        cut_off = (self.ending * self.gamma**steps_left).where(steps_left > 0, 0)
+        cut_off = (self.ending * (steps_left * self.gamma.log()).exp()).where(steps_left > 0, 0)
         return ((1 - cut_off) / (1 - self.gamma)).where(self.gamma < 1, 0)
 
     def going_on(self, age: Tensor, truncated: Tensor) -> Tensor:
