@@ -16,9 +16,9 @@ from ray.util.placement_group import PlacementGroup, remove_placement_group
 
 from dist_pg.config import Config
 from dist_pg.distributed import placement
+from dist_pg.distributed.crew import CLOSE_SECONDS
 from dist_pg.distributed.hiring import Hiring
 from dist_pg.distributed.placement import Place
-from dist_pg.distributed.pool import CLOSE_SECONDS
 from dist_pg.distributed.rank import Blueprint, News, Notices, RemoteLearner
 from dist_pg.distributed.ranks_workers import RanksWorkers
 from dist_pg.errors import InputError, LearnerLost, TrainingError, is_from_user_code

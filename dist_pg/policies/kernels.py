@@ -4,13 +4,11 @@ torch's CPU library, MKL, is tuned for Intel. There it beats NumPy's by a third,
 its tanh and its narrow products take several times as long.
 """
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
 
-_ONE, _TWO, _EXPONENT = torch.tensor(1.0), torch.tensor(2.0), -2 / math.log(2)
+_MINUS_ONE = torch.tensor(-1.0)
 _IS_INTEL = "Intel" in torch.cpu.get_capabilities()["cpu_name"]
 
 
@@ -27,9 +25,9 @@ def product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
 def biased_tanh_(tensor: Tensor, bias: Tensor) -> Tensor:
     if not avoids_mkl(tensor):
         return tensor.add_(bias).tanh_()
-    # tanh(x) = 2 / (1 + exp(-2x)) - 1, and of the exponentials only `exp2` is torch's own.
-    torch.add(bias * _EXPONENT, tensor, alpha=_EXPONENT, out=tensor).exp2_().add_(_ONE)
-    return torch.div(_TWO, tensor, out=tensor).sub_(_ONE)
+    # tanh(x) = 2 sigmoid(2x) - 1
+    torch.add(bias + bias, tensor, alpha=2, out=tensor).sigmoid_()
+    return torch.add(_MINUS_ONE, tensor, alpha=2, out=tensor)
 
 
 def avoids_mkl(tensor: Tensor) -> bool:

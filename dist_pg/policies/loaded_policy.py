@@ -133,8 +133,7 @@ def checked_output(
 ) -> tuple[Tensor, Tensor]:
     """The network's output for `[B, features]`, and the memory after them."""
     usable.require_in_space(spaces.of_actor, encoded)
-    features, memory = actor.step(torch.from_numpy(encoded), memory)
-    output = actor.output(features)
+    output, memory = actor.output_and_memory(torch.from_numpy(encoded), memory)
     if not np.isfinite(output.numpy()).all():
         raise InputError("The policy's network gives a NaN or an infinity for this observation.")
     return output, memory

@@ -20,7 +20,7 @@ import dist_pg
 from dist_pg.commands import _handles
 from dist_pg.commands.scale import scale
 from dist_pg.commands.stop import stop
-from dist_pg.distributed import messages, pool
+from dist_pg.distributed import crew, messages
 from dist_pg.distributed.connection import Connection
 from dist_pg.distributed.hiring import Hiring
 from dist_pg.distributed.pool import WorkerPool
@@ -335,7 +335,7 @@ def test_local_classes_and_lambdas_reach_the_workers():
 
 def test_workers_share_the_environments_out_again_and_those_with_room_take_the_rest(monkeypatch):
     """The cluster has room for three."""
-    monkeypatch.setattr(pool, "_PENDING_SECONDS", 1.0)
+    monkeypatch.setattr(crew, "_PENDING_SECONDS", 1.0)
     settings = {"sampling.envs_per_worker": None, "sampling.envs": 10, "workers": 2}
     shared = assignment("Sleepy", env_kwargs={"seconds": 0}, **settings)
     snapshot, shares = parts("Sleepy", env_kwargs={"seconds": 0})[0].snapshot(), {}

@@ -119,7 +119,7 @@ def first_step_and_its_timer():
     envs = BuiltInEnvs(finding.find("Ant-v5", {}), Share([0]))
     envs.reset()
     step = envs.step(np.ones((1, 8), "f"))
-    timer = envs._scratch.timer[mujoco.mjtTimer.mjTIMER_STEP]
+    timer = envs._physics._data[0].timer[mujoco.mjtTimer.mjTIMER_STEP]
     assert timer.number == 5
     return step, timer.duration
 

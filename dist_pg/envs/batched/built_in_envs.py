@@ -13,6 +13,7 @@ from dist_pg.envs.batched import BY_ENTRY_POINT
 from dist_pg.envs.batched.built_in_task import Outcome
 from dist_pg.envs.batched.contacts import with_listed_pairs
 from dist_pg.envs.batched.engine import Batch
+from dist_pg.envs.batched.forces import BatchWithForces
 from dist_pg.envs.batched.stepping import BatchedEnvs
 from dist_pg.envs.protocol import Share
 from dist_pg.envs.task import Task
@@ -31,11 +32,12 @@ class BuiltInEnvs(BatchedEnvs):
         self._task_class, self._model = BY_ENTRY_POINT[task.spec.entry_point], original.model
         if self._task_class.lists_contact_pairs:
             self._model = with_listed_pairs(original.fullpath, self._model)
+        if self._model.ntree == 1:  # It is one island, so the search for them changes nothing.
+            self._model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
         given = _default_options(original) | task.spec.kwargs | task.kwargs
         # The environment's own attributes come first, since a wrapper may have changed them.
         options = {name: getattr(original, f"_{name}", value) for name, value in given.items()}
         self._options = SimpleNamespace(**options | {"frame_skip": original.frame_skip})
-        self._scratch = mujoco.MjData(self._model)
         self._allocate(len(share.seeds))
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
@@ -69,10 +71,12 @@ class BuiltInEnvs(BatchedEnvs):
         return instability.diverged(self._physics.warning[:, :, 1], self.task.qvel)
 
     def _allocate(self, count: int) -> None:
-        # Only a persistent batch keeps each simulation's contacts, and what a plugin remembers.
+        engine: Any = BatchWithForces if self._task_class.reads_contact_forces else Batch
+        # Only a persistent batch keeps what a plugin remembers, and which bodies are asleep.
         # It is harder on the cache.
-        persistent = self._task_class.reads_contact_forces or self._model.nplugin > 0
-        physics = Batch(self._model, count, nthread=self._threads, persistent=persistent)
+        persistent = bool(self._model.nplugin or self._model.opt.enableflags)
+        physics = engine(self._model, count, nthread=self._threads, persistent=persistent)
+        self._forces = physics.bind("cfrc_ext") if engine is BatchWithForces else None
         self._adopt(self._task_class(physics, self._options))
 
     def _reset_physics(self, ids: np.ndarray) -> None:
@@ -85,14 +89,9 @@ class BuiltInEnvs(BatchedEnvs):
 
     def _step_physics(self, moving: np.ndarray | None) -> None:
         super()._step_physics(moving)
-        if not self.task.reads_contact_forces:
-            return
-        # Gymnasium reads the forces that RK4's last stage leaves behind. A force sensor
-        # would be cheaper, but it reports the first stage's.
-        for index in (self._all if moving is None else moving).tolist():
-            self._physics.get_data(index, self._scratch)
-            mujoco.mj_rnePostConstraint(self._physics.model, self._scratch)
-            self.task.contact_forces[index] = self._scratch.cfrc_ext
+        if self._forces is not None:
+            lanes = slice(None) if moving is None else moving
+            self.task.contact_forces[lanes] = self._forces[lanes]
 
 
 def _default_options(original: object) -> dict[str, Any]:

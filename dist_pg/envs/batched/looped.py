@@ -31,7 +31,7 @@ _STATE = (
     "userdata",
     "plugin_state",
 )  # in the order of `mj_getState`
-_WHOLE_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
+WHOLE_STATE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
 _OBJECTS = [
     "actuator",
     "body",
@@ -55,8 +55,8 @@ class LoopedBatch:
         self, model: mujoco.MjModel, nsim: int, nthread: int = 1, persistent: bool = True
     ) -> None:
         self.model, self.nsim, self._template = model, nsim, mujoco.MjData(model)
-        start = np.empty(mujoco.mj_stateSize(model, _WHOLE_STATE))
-        mujoco.mj_getState(model, self._template, start, _WHOLE_STATE)
+        start = np.empty(mujoco.mj_stateSize(model, WHOLE_STATE))
+        mujoco.mj_getState(model, self._template, start, WHOLE_STATE)
         self.state = np.tile(start, (nsim, 1))
         self.status = np.zeros(nsim, np.int32)
         self.warning = np.zeros((nsim, len(self._template.warning), 2), np.int32)
@@ -126,7 +126,7 @@ class LoopedBatch:
     def get_data(self, sim: int, data: mujoco.MjData | None = None) -> mujoco.MjData:
         model, data = self._running.model, data or mujoco.MjData(self.model)
         mujoco.mj_copyData(data, model, self._running.data[sim])
-        mujoco.mj_setState(model, data, self.state[sim], _WHOLE_STATE)
+        mujoco.mj_setState(model, data, self.state[sim], WHOLE_STATE)
         return data
 
     def get_model(self, sim: int, model: mujoco.MjModel | None = None) -> mujoco.MjModel:
@@ -165,9 +165,9 @@ class LoopedBatch:
     def _for_each(self, ids: Any, call: Callable[[mujoco.MjModel, mujoco.MjData], None]) -> None:
         for index in self._indices(ids):
             model, data, state = self._model_of(index), self._running.data[index], self.state[index]
-            mujoco.mj_setState(model, data, state, _WHOLE_STATE)
+            mujoco.mj_setState(model, data, state, WHOLE_STATE)
             call(model, data)
-            mujoco.mj_getState(model, data, state, _WHOLE_STATE)
+            mujoco.mj_getState(model, data, state, WHOLE_STATE)
             self.warning[index, :, 1] = data.warning.number
             for name, rows in self._computed.items():
                 rows[index] = getattr(data, name)
