@@ -1,12 +1,11 @@
-"""Training on EnvPool, pixels, many agents and a robot, beside the trainer that is usual there."""
+"""Training on pixels, with a memory and with many agents, beside the usual trainer there."""
 
 import argparse
 from collections.abc import Callable
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 import contenders
-import envpool
 import numpy as np
 from matplotlib.figure import Figure
 from measuring import DIST_PG, Results, curve, watch
@@ -15,7 +14,7 @@ from tables import PAGE, print_table
 from dist_pg.planning.targets import resolve
 
 DOCS = PAGE.parent
-GO1, PONG, SPREAD = "Go1JoystickFlatTerrain-v1", "Pong-v5", "mpe2.simple_spread_v4:parallel_env"
+PONG, SPREAD = "Pong-v5", "mpe2.simple_spread_v4:parallel_env"
 CHEETAH, TAG = "HalfCheetah-v5", "mpe2.simple_tag_v4:parallel_env"
 QUIET = ["--tracking-uri=none", "--set=run.log_model=false", "--set=evaluation.episodes=0"]
 Until = Callable[[list[dict], float], bool]
@@ -24,18 +23,6 @@ Until = Callable[[list[dict], float], bool]
 class Benchmark:
     def __init__(self, options: argparse.Namespace) -> None:
         self._options, self._results = options, Results(options.results)
-
-    def envpool(self) -> None:
-        names = (CHEETAH, f"envpool:{CHEETAH}")
-        self._compare("envpool", {name: [name] for name in names})
-
-    def go1(self) -> None:
-        until = after(self._options.minutes or 30)
-        runs = {
-            "dist_pg": self._run("go1", 1, ours(f"envpool:{GO1}"), until),
-            "RSL-RL": self._run("go1 RSL-RL", 1, self._peer("rsl-rl", GO1), until),
-        }
-        draw(runs, "go1", level=("standing still", standing_still()))
 
     def pong(self) -> None:
         """With no settings, so MLflow and the evaluations count toward its time and memory."""
@@ -52,19 +39,16 @@ class Benchmark:
             "minibatch": config.learner.minibatch,
             "hidden": config.policy.hidden,
         }
-        commands = {
-            "dist_pg": ours(f"envpool:{PONG}", "--set=learner.max_reuse=1"),
-            "Stable-Baselines3": self._peer("sb3-pong", PONG, recipe=recipe),
-        }
-        self._speeds("pong_speed", commands)
+        arguments = [f"envpool:{PONG}", "--set=learner.max_reuse=1"]
+        self._speeds("pong_speed", arguments, "sb3-pong", PONG, recipe)
 
     def recurrent_speed(self) -> None:
         recipe = {"envs": 64, "fresh_steps": 4096, "minibatch": 1024, "passes": 5, "memory": 64}
         settings = {"sampling.envs": 64, "sampling.fresh_steps": 4096, "policy.memory": 64}
         settings |= {"learner.minibatch": 1024, "learner.passes": 5, "learner.critic_passes": 5}
         flags = [f"--set={name}={value}" for name, value in settings.items()]
-        peer = self._peer("sb3-recurrent", CHEETAH, recipe=recipe | {"hidden": [64, 64]})
-        self._speeds("recurrent_speed", {"dist_pg": ours(CHEETAH, *flags), "RecurrentPPO": peer})
+        recipe["hidden"] = [64, 64]
+        self._speeds("recurrent_speed", [CHEETAH, *flags], "sb3-recurrent", CHEETAH, recipe)
 
     def spread(self) -> None:
         self._race_rllib("spread", SPREAD, "--set=policy.critic_only=state")
@@ -72,13 +56,20 @@ class Benchmark:
     def tag(self) -> None:
         self._race_rllib("tag", TAG, "--set=agents.frozen.agent=random")
 
-    def _speeds(self, part: str, commands: dict[str, list]) -> None:
-        until = after(self._options.minutes or 1)
-        runs = {n: self._run(f"{part} {n}", 1, each, until) for n, each in commands.items()}
-        rows = [
-            [n, f"{r['steps_per_s']:,.0f}", f"{r['peak_megabytes']:,.0f}"] for n, r in runs.items()
-        ]
-        print_table(f"other_tasks {part}", ["Trainer", "Steps/s", "Peak MB"], rows)
+    def _speeds(self, part: str, arguments: list[str], peer: str, env: str, recipe: dict) -> None:
+        until, runs = after(self._options.minutes or 1), {"dist_pg": [], peer: []}
+        for seed in self._options.seeds:
+            commands = ours(*arguments, seed=seed), self._peer(peer, env, seed, recipe)
+            for name, command in zip(runs, commands, strict=True):
+                runs[name].append(self._run(f"{part} {name}", seed, command, until))
+
+        def cells(figure: str) -> list[str]:
+            both = [[run[figure] for run in each] for each in runs.values()]
+            by_seed = [" / ".join(f"{value:,.0f}" for value in each) for each in both]
+            return [*by_seed, f"{median(both[0]) / median(both[1]):.2f}"]
+
+        rows = [["Steps/s", *cells("steps_per_s")], ["Peak MB", *cells("peak_megabytes")]]
+        print_table(f"other_tasks {part}", ["", *runs, "Ratio of medians"], rows)
 
     def _race_rllib(self, name: str, env: str, option: str) -> None:
         """How soon dist_pg has the return that RLlib has at the end of its time."""
@@ -92,14 +83,6 @@ class Benchmark:
             rows.append([seed, f"{goal:.1f}", f"{peer['curve'][-1][0]:.0f}", arrival])
         header = ["Seed", "RLlib's return", "Its seconds", "dist_pg's seconds"]
         print_table(f"other_tasks {name}", header, rows)
-
-    def _compare(self, part: str, cases: dict[str, list[str]]) -> None:
-        rows = []
-        for name, arguments in cases.items():
-            runs = [self._run(name, s, ours(*arguments, seed=s)) for s in self._options.seeds]
-            returns = [run["curve"][-1][2] for run in runs]
-            rows.append([name, f"{fmean(returns):,.0f}", " / ".join(f"{r:,.0f}" for r in returns)])
-        print_table(f"other_tasks {part}", ["Task", "Return", "By seed"], rows)
 
     def _peer(self, name: str, env: str, seed: int = 1, recipe: dict | None = None) -> list:
         python = self._options.python or contenders.install()
@@ -135,25 +118,13 @@ def smoothed(points: list, width: int = 5) -> list[tuple[float, float]]:
     return [(window[-1][0], fmean(point[2] for point in window)) for window in windows]
 
 
-def standing_still(episodes: int = 32) -> float:
-    pool = envpool.make_gymnasium(GO1, num_envs=episodes, seed=1)
-    pool.reset()
-    earned, going = np.zeros(episodes), np.ones(episodes, bool)
-    while going.any():
-        _, reward, terminated, truncated, _ = pool.step(np.zeros((episodes, 12)))
-        earned, going = earned + reward * going, going & ~(terminated | truncated)
-    return earned.mean()
-
-
-def draw(runs: dict[str, dict], name: str, level: tuple[str, float] | None = None) -> None:
+def draw(runs: dict[str, dict], name: str) -> None:
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes, rows = figure.subplots(), []
     for label, run in runs.items():
         seconds, steps, returns = zip(*run["curve"], strict=True)
         axes.plot(np.array(seconds) / 60, returns, label=label)
         rows.append([label, f"{steps[-1]:,}", returns[-1], f"{run['peak_megabytes']:,.0f}"])
-    if level:
-        axes.axhline(level[1], color="gray", linestyle=":", label=f"{level[0]}: {level[1]:.1f}")
     axes.set(xlabel="Minutes from the command's start", ylabel="Return", xlim=0)
     axes.legend()
     figure.savefig(DOCS / f"{name}.png", dpi=110)
@@ -162,7 +133,7 @@ def draw(runs: dict[str, dict], name: str, level: tuple[str, float] | None = Non
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["envpool", "go1", "pong", "pong_speed", "recurrent_speed", "spread", "tag"]
+    parts = ["pong", "pong_speed", "recurrent_speed", "spread", "tag"]
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--minutes", type=float, help="for each run that ends by the clock")

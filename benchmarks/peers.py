@@ -13,9 +13,8 @@ from statistics import median
 import contenders
 from matplotlib.figure import Figure
 from measuring import DIST_PG, Results, curve, watch
+from physics import most_steps_per_second
 from tables import PAGE, print_table
-
-from dist_pg.planning.targets import resolve
 
 TUNED = ["rl_games", "sb3", "sample-factory"]  # These publish settings for each task,
 RLLIB = ["rllib-ppo", "rllib-appo"]  # and these for HalfCheetah.
@@ -23,8 +22,17 @@ PEERS = [*TUNED, "rsl-rl", "unilab", *RLLIB]
 SPEED_TASKS = ["HalfCheetah-v5", "Ant-v5", "Humanoid-v5"]
 # Close to rl_games' own choices, which suit a CPU.
 SAME_WORK = {"envs": 64, "fresh_steps": 4096, "minibatch": 1024, "passes": 5, "hidden": [64, 64]}
+OUR_WORK = {
+    "sampling.envs": SAME_WORK["envs"],
+    "sampling.fresh_steps": SAME_WORK["fresh_steps"],
+    "learner.minibatch": SAME_WORK["minibatch"],
+    "learner.passes": SAME_WORK["passes"],
+    "learner.critic_passes": SAME_WORK["passes"],
+    "policy.hidden": SAME_WORK["hidden"],
+    "steps": 10**7,
+}
 START_SECONDS = 300  # A trainer that needs longer has hung.
-LOST_BY = 3  # A peer is cut off at this multiple of dist_pg's time.
+LOST_BY = 2  # A peer is cut off at this multiple of dist_pg's time.
 
 
 @dataclass(eq=False)
@@ -50,21 +58,11 @@ RACES = {
 }
 
 
-def recipe(env: str, **changes: object) -> dict:
-    """dist_pg's defaults, as a synchronous PPO can use them: the replay becomes one batch."""
-    config = resolve(env, {})[0]
-    return {
-        "envs": config.sampling.envs,
-        "steps": 2 * config.steps,
-        "fresh_steps": config.sampling.fresh_steps * config.learner.window,
-        "minibatch": config.learner.minibatch,
-        "passes": math.ceil(config.learner.passes),
-        "hidden": config.policy.hidden,
-        "gamma": config.gamma,
-        "gae_lambda": config.gae_lambda,
-        "lr": config.lr,
-        "std": config.policy.initial_std,
-    } | changes
+def recipe(**changes: object) -> dict:
+    """For a peer without settings of its own. These suit a synchronous PPO on these tasks."""
+    work = {"envs": 64, "steps": 2 * 10**6, "fresh_steps": 8192, "minibatch": 1024, "passes": 6}
+    rates = {"gamma": 0.99, "gae_lambda": 0.9, "lr": 1e-3, "std": 0.45}
+    return work | rates | {"hidden": [64, 64]} | changes
 
 
 def ours(env: str, seed: int, *options: str) -> list[str]:
@@ -72,16 +70,7 @@ def ours(env: str, seed: int, *options: str) -> list[str]:
 
 
 def ours_at_the_same_work(env: str, seed: int) -> list[str]:
-    settings = {
-        "sampling.envs": SAME_WORK["envs"],
-        "sampling.fresh_steps": SAME_WORK["fresh_steps"],
-        "learner.minibatch": SAME_WORK["minibatch"],
-        "learner.passes": SAME_WORK["passes"],
-        "learner.critic_passes": SAME_WORK["passes"],
-        "policy.hidden": SAME_WORK["hidden"],
-        "steps": 10**7,
-    }
-    return ours(env, seed, *(f"--set={name}={value}" for name, value in settings.items()))
+    return ours(env, seed, *(f"--set={name}={value}" for name, value in OUR_WORK.items()))
 
 
 def measure_speed(command: list, seconds: float) -> dict:
@@ -97,7 +86,8 @@ def measure_speed(command: list, seconds: float) -> dict:
 
     run = watch(command, long_enough)
     first, *_, last = steady(run.pop("rows"))
-    return run | {"steps_per_s": (last["step"] - first["step"]) / (last["time"] - first["time"])}
+    speed = (last["step"] - first["step"]) / (last["time"] - first["time"])
+    return run | {"steps": last["step"], "steps_per_s": speed}
 
 
 def measure_race(command: list, goal: int, limit: float) -> dict:
@@ -119,7 +109,7 @@ class Benchmark:
         peers = [name for name in PEERS if name in (rivals or PEERS)]
         for seed in self._seeds:
             for env in SPEED_TASKS:
-                work = recipe(env, **SAME_WORK)
+                work = recipe(**SAME_WORK)
                 commands = {"dist_pg": ours_at_the_same_work(env, seed)} | {
                     name: contenders.command(self._python, name, env, seed, work) for name in peers
                 }
@@ -129,6 +119,7 @@ class Benchmark:
                         self._results.add(key | measure_speed(command, seconds))
         names = [n for n in ("dist_pg", *PEERS) if self._results.find(part="speed", contender=n)]
         rows = [self._speed_row(name) for name in names]
+        rows.append(["Physics alone", *map(self._bound_cell, SPEED_TASKS), ""])
         print_table("peers speed", ["Trainer", *SPEED_TASKS, "Peak MB"], rows)
 
     def race(self, part: str, rivals: list[str] | None) -> None:
@@ -142,7 +133,7 @@ class Benchmark:
                     command, limit = ours(race.env, seed, f"--steps={race.budget}"), math.inf
                 else:
                     peer = name.removesuffix(":published")
-                    settings = recipe(race.env) if peer == name else None
+                    settings = recipe() if peer == name else None
                     command = contenders.command(self._python, peer, race.env, seed, settings)
                     limit = self._limit(part)
                 self._results.add(key | measure_race(command, race.goal, limit))
@@ -166,6 +157,18 @@ class Benchmark:
         """A run of dist_pg's that never arrived counts with the time of its whole budget."""
         runs = self._results.find(part=part, contender="dist_pg")
         return LOST_BY * median(run["arrival"] or run["seconds"] for run in runs)
+
+    def _bound_cell(self, env: str) -> str:
+        """With dist_pg's share of it."""
+        runs = self._results.find(part="speed", env=env, contender="dist_pg")
+        key = {"part": "bound", "env": env, "contender": "physics", "seed": runs[0]["seed"]}
+        if not self._results.find(**key):
+            settings = OUR_WORK | {"seed": key["seed"]}
+            self._results.add(
+                key | {"most": most_steps_per_second(env, settings, runs[0]["steps"])}
+            )
+        most = self._results.find(**key)[0]["most"]
+        return f"{most:,.0f} ({median(run['steps_per_s'] for run in runs) / most:.0%})"
 
     def _speed_row(self, name: str) -> list[str]:
         def speeds(env: str, contender: str) -> list[float]:

@@ -23,10 +23,5 @@ class Simulator:
         if (done := terminated | truncated).any():
             returns.extend(self._earned[done].tolist())
             self._earned[done] = 0
-            first = self._pool.reset(np.flatnonzero(done))[0]
-            if isinstance(first, dict):
-                for key in first:
-                    self.observation[key][done] = first[key]
-            else:
-                self.observation[done] = first
+            self.observation[done] = self._pool.reset(np.flatnonzero(done))[0]
         return reward, terminated, truncated

@@ -1,4 +1,4 @@
-"""RSL-RL's PPO. Its published settings are those usual for legs, with a privileged critic."""
+"""RSL-RL's PPO."""
 
 import torch
 from protocol import job, report
@@ -7,28 +7,16 @@ from rsl_rl.runners import OnPolicyRunner
 from simulator import Simulator
 from tensordict import TensorDict
 
-if recipe := job.recipe:
-    envs, fragment = recipe.envs, recipe.fresh_steps // recipe.envs
-    critic_reads, hidden, activation, std = "state", recipe.hidden, "tanh", recipe.std
-    algorithm = {
-        "num_learning_epochs": recipe.passes,
-        "num_mini_batches": recipe.fresh_steps // recipe.minibatch,
-        "learning_rate": recipe.lr,
-        "entropy_coef": 0.0,
-        "gamma": recipe.gamma,
-        "lam": recipe.gae_lambda,
-    }
-else:
-    envs, fragment = 256, 24  # Thousands of environments, as on a GPU, would leave too few updates.
-    critic_reads, hidden, activation, std = "privileged_state", [512, 256, 128], "elu", 1.0
-    algorithm = {
-        "num_learning_epochs": 5,
-        "num_mini_batches": 4,
-        "learning_rate": 1e-3,
-        "entropy_coef": 0.005,
-        "gamma": 0.99,
-        "lam": 0.95,
-    }
+recipe = job.recipe
+envs, fragment = recipe.envs, recipe.fresh_steps // recipe.envs
+algorithm = {
+    "num_learning_epochs": recipe.passes,
+    "num_mini_batches": recipe.fresh_steps // recipe.minibatch,
+    "learning_rate": recipe.lr,
+    "entropy_coef": 0.0,
+    "gamma": recipe.gamma,
+    "lam": recipe.gae_lambda,
+}
 
 
 class Envs(VecEnv):
@@ -38,9 +26,7 @@ class Envs(VecEnv):
         self.device, self.cfg = "cpu", {}
 
     def get_observations(self) -> TensorDict:
-        seen = self.simulator.observation
-        groups = seen if isinstance(seen, dict) else {"state": seen}
-        return TensorDict({key: torch.tensor(part).float() for key, part in groups.items()}, [envs])
+        return TensorDict({"state": torch.tensor(self.simulator.observation).float()}, [envs])
 
     def step(self, actions: torch.Tensor) -> tuple:
         reward, fell, timed_out = map(torch.tensor, self.simulator.step(actions.numpy()))
@@ -49,14 +35,14 @@ class Envs(VecEnv):
 
 network = {
     "class_name": "MLPModel",
-    "hidden_dims": hidden,
-    "activation": activation,
+    "hidden_dims": recipe.hidden,
+    "activation": "tanh",
     "obs_normalization": True,
 }
-gaussian = {"class_name": "GaussianDistribution", "init_std": std}
+gaussian = {"class_name": "GaussianDistribution", "init_std": recipe.std}
 settings = {
     "num_steps_per_env": fragment,
-    "obs_groups": {"actor": ["state"], "critic": [critic_reads]},
+    "obs_groups": {"actor": ["state"], "critic": ["state"]},
     "actor": network | {"distribution_cfg": gaussian},
     "critic": network,
     "algorithm": {"class_name": "PPO", "schedule": "adaptive", "desired_kl": 0.01} | algorithm,

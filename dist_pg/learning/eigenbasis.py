@@ -1,11 +1,16 @@
 """The axes along which a weight matrix's gradients are uncorrelated, by row and by column."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor
 
-from dist_pg.policies.kernels import product
+from dist_pg.policies.kernels import standing_product
 
 DECAY = 0.98
+
+Calls = list[Callable[[], object]]  # to be made in turn, as often as needed
 
 
 class Eigenbasis:
@@ -22,11 +27,12 @@ class Eigenbasis:
         self._inward = None if rows is None else rows.T, columns
         self._outward = rows, None if columns is None else columns.T
 
-    def enter_(self, matrix: Tensor) -> None:
-        self._multiply_(matrix, *self._inward)
+    def entering(self, matrix: Tensor) -> Calls:
+        """What turns `matrix`, in place, to the axes that there are at that time."""
+        return self._multiplying(matrix, *self._inward)
 
-    def leave_(self, matrix: Tensor) -> None:
-        self._multiply_(matrix, *self._outward)
+    def leaving(self, matrix: Tensor) -> Calls:
+        return self._multiplying(matrix, *self._outward)
 
     def observe(self) -> None:
         for side, moments in self._moments.items():
@@ -52,11 +58,10 @@ class Eigenbasis:
         parts = {"moments": self._moments, "axes": self._axes}
         return {f"{name}.{side}": part[side] for name, part in parts.items() for side in part}
 
-    def _multiply_(self, matrix: Tensor, left: Tensor | None, right: Tensor | None) -> None:
+    def _multiplying(self, matrix: Tensor, left: Tensor | None, right: Tensor | None) -> Calls:
         """`matrix = left @ matrix @ right`, where None stands for the identity."""
-        if left is not None and right is not None:
-            product(product(left, matrix, self._scratch), right, matrix)
-        elif left is not None:
-            matrix.copy_(product(left, matrix, self._scratch))
-        elif right is not None:
-            matrix.copy_(product(matrix, right, self._scratch))
+        scratch, back = self._scratch, partial(matrix.copy_, self._scratch)
+        if left is None:
+            return [] if right is None else [standing_product(matrix, right, scratch), back]
+        second = back if right is None else standing_product(scratch, right, matrix)
+        return [standing_product(left, matrix, scratch), second]

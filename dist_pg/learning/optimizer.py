@@ -12,21 +12,19 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from dist_pg.config import LearnerConfig
-from dist_pg.learning.eigenbasis import Eigenbasis
+from dist_pg.learning.eigenbasis import Calls, Eigenbasis
 
 EPSILON = 1e-8
 STEPS_PER_OBSERVATION = 4
 STEPS_PER_RENEWAL = 80
 EARLY_RENEWALS = 5, 17, 41
+# An eigendecomposition makes the host wait for a GPU. Later axes move little, and can be followed.
+EXACT_STEPS = 41
 
 
 class _RotatedMatrix(NamedTuple):
-    """One matrix's axes, and its parts of the optimizer's flat vectors."""
-
     basis: Eigenbasis
-    capped_gradient: Tensor
-    change: Tensor
-    momentum: Tensor
+    momentum: Tensor  # its part of the flat vector
 
 
 class Optimizer:
@@ -56,6 +54,8 @@ class Optimizer:
 
         self._weight_views = self._by_parameter(self.weights)
         self._rotated: list[_RotatedMatrix] = []
+        self._turning_gradient: Calls = []
+        self._turning_change_back: Calls = []
         for_rotating = [self._capped_gradient, self._change, self._momentum]
         for parameter, weights, gradient, *parts in zip(
             self.parameters,
@@ -68,7 +68,10 @@ class Optimizer:
             if any(parameter is matrix for matrix in rotated):
                 # A convolution's kernel counts as a matrix with one row for each filter.
                 basis = Eigenbasis(gradient.flatten(1), settings.soap_width)
-                self._rotated.append(_RotatedMatrix(basis, *(part.flatten(1) for part in parts)))
+                capped_gradient, change, momentum = (part.flatten(1) for part in parts)
+                self._rotated.append(_RotatedMatrix(basis, momentum))
+                self._turning_gradient += basis.entering(capped_gradient)
+                self._turning_change_back += basis.leaving(change)
         changes = zip(self.parameters, self._by_parameter(self._change), strict=True)
         self._log_std_changes = [
             change for parameter, change in changes if any(parameter is x for x in log_stds)
@@ -95,8 +98,7 @@ class Optimizer:
         self._norms.add_(self._one)
         excess = norm.div_(self._max_grad_norm).clamp_(min=self._one)
         torch.div(self.gradient, excess, out=self._capped_gradient)
-        for matrix in self._rotated:
-            matrix.basis.enter_(matrix.capped_gradient)
+        _make(self._turning_gradient)
         adam(
             [self._change.zero_()],
             [self._capped_gradient],
@@ -113,8 +115,7 @@ class Optimizer:
             amsgrad=False,
             maximize=False,
         )
-        for matrix in self._rotated:
-            matrix.basis.leave_(matrix.change)
+        _make(self._turning_change_back)
         for change in self._log_std_changes:
             change.mul_(std_lr_factor)
         self.weights.add_(self._change)
@@ -122,14 +123,13 @@ class Optimizer:
     def adapt_axes(self) -> None:
         """Every few steps, note the gradient's correlations; more rarely, turn the axes to them."""
         self._steps += 1
-        for basis, _, _, momentum in self._rotated:
+        for basis, momentum in self._rotated:
             if self._steps % STEPS_PER_OBSERVATION == 1:
                 basis.observe()
             if self._steps % STEPS_PER_RENEWAL == 1 or self._steps in EARLY_RENEWALS:
-                basis.leave_(momentum)
-                # On a GPU the host would wait for an eigendecomposition.
-                basis.renew(exactly=self.weights.is_cpu or self._steps <= EARLY_RENEWALS[-1])
-                basis.enter_(momentum)
+                _make(basis.leaving(momentum))
+                basis.renew(exactly=self._steps <= EXACT_STEPS)
+                _make(basis.entering(momentum))
 
     def take_mean_norm(self) -> Tensor:
         """The mean norm, before its cap, of the gradients of the steps since the last call."""
@@ -156,3 +156,8 @@ class Optimizer:
     def _by_parameter(self, flat: Tensor) -> list[Tensor]:
         parts = flat.split([parameter.numel() for parameter in self.parameters])
         return [part.view(each.shape) for part, each in zip(parts, self.parameters, strict=True)]
+
+
+def _make(calls: Calls) -> None:
+    for call in calls:
+        call()

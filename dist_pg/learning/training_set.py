@@ -11,6 +11,7 @@ from dist_pg.experience.batch import Batch, joined
 from dist_pg.experience.blank import blank_batch
 from dist_pg.learning import cuda
 from dist_pg.learning.share import Share, laid_out
+from dist_pg.policies import unpacking
 from dist_pg.policies.networks import ActorCritic
 from dist_pg.process.ranks import Ranks
 
@@ -44,7 +45,7 @@ class TrainingSet:
         parts = [*dealt, *updates]
         share, part, versions, time_limit = laid_out(parts, ranks, device)
         if share.fraction:
-            own = joined([batch for batches in parts for batch in batches], torch.cat)
+            own = joined([batch for batches in parts for batch in batches], _concatenated)
         else:
             own = cuda.batch_on(device, blank_batch(networks.spaces, networks.actor.memory_width))
         outline = replace(share.outline(own), time_limit=time_limit)
@@ -59,3 +60,8 @@ class TrainingSet:
         is_sampled = part >= len(guides)
         lags = np.repeat(version - versions[is_sampled], share.lengths[is_sampled])
         return cls(own, share, outline, fresh, own.observation[first_fresh:], lags)
+
+
+def _concatenated(parts: list[Tensor]) -> Tensor:
+    """Pixels are large, and nothing writes to them, so one batch's are not copied."""
+    return parts[0] if len(parts) == 1 and unpacking.is_packed(parts[0]) else torch.cat(parts)

@@ -57,11 +57,13 @@ class GruByHand:
             0, torch.from_numpy(running[0] + np.arange(len(new)) - earlier)
         )
         # Each sum's gradient is the state's times a factor that the forward pass has fixed.
-        of_new = (1 - update).mul_(1 - new * new)
-        by_recalled = gradient.new_empty(len(gradient), 3, width)
+        one = gradient.new_ones(())
+        renewed, by_recalled = one - update, gradient.new_empty(len(gradient), 3, width)
+        of_new = torch.addcmul(renewed, renewed, new * new, value=-1)
         torch.mul(of_new, reset, out=by_recalled[:, 2])
-        torch.mul(by_recalled[:, 2], recalled.mul_(1 - reset), out=by_recalled[:, 0])
-        torch.mul((before - new).mul_(update), 1 - update, out=by_recalled[:, 1])
+        recalled.addcmul_(recalled, reset, value=-1)
+        torch.mul(by_recalled[:, 2], recalled, out=by_recalled[:, 0])
+        torch.mul(torch.sub(before, new, out=new), renewed.mul_(update), out=by_recalled[:, 1])
         arrays = gradient, by_recalled, update, cell.weight_hh.detach()
         _step_back(*(each.numpy() for each in arrays), running=layout.running)
 

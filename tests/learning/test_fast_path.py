@@ -91,7 +91,8 @@ def checking(update, ranks, draws, objective, parameters):
 
 def actors_steps_follow_the_loss(update, ranks, train):
     def objective(draw):
-        return sum(loss.actor_terms(dataclasses.replace(update.replay, rows=draw.rows)).values())
+        batch = dataclasses.replace(update.replay, rows=draw.rows, sequences=draw.sequences)
+        return sum(loss.actor_terms(batch).values())
 
     parameters = update.optimizer.parameters
     share, seen = checking(update, ranks, lambda: update.draws, objective, parameters)
@@ -106,6 +107,15 @@ def actors_steps_follow_the_loss(update, ranks, train):
 @given(given=any_settings, ranks=any_ranks, seed=st.integers(0, 1000))
 def test_the_actors_gradient_is_that_of_the_sum_of_terms(distribution, given, ranks, seed):
     update = update_for(distribution, given | {"seed": seed})
+    assert fast_path.serves(update.replay.networks.actor, update.replay.config)
+    actors_steps_follow_the_loss(update, ranks, fast_path.train_actor)
+
+
+@pytest.mark.parametrize("distribution", ["Gaussian", "mixed and masked"])
+@settings(max_examples=12)
+@given(given=any_settings, ranks=any_ranks, history=st.integers(1, 3))
+def test_so_it_is_with_a_gru(distribution, given, ranks, history):
+    update = update_for(distribution, given | {"policy.memory": 3, "policy.history": history})
     assert fast_path.serves(update.replay.networks.actor, update.replay.config)
     actors_steps_follow_the_loss(update, ranks, fast_path.train_actor)
 

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from dist_pg.config import LearnerConfig
+from dist_pg.learning import optimizer
 from dist_pg.learning.optimizer import Optimizer
 
 
@@ -48,8 +49,40 @@ def test_soap_equals_its_formula(shape):
             if step % 4 == 1:
                 moments[side] = 0.98 * moments[side] + product
             if step % 80 == 1 and shape[side] <= 64:
-                axes[side] = np.linalg.eigh(moments[side]).eigenvectors
+                images = moments[side] @ axes[side]
+                largest_first = np.argsort(-np.diag(axes[side].T @ images))
+                axes[side] = np.linalg.qr(images[:, largest_first]).Q[:, ::-1]
     np.testing.assert_allclose(layer.weight.detach(), weight, atol=1e-9)
+
+
+def error_after_fitting(seed, *, is_rotated):
+    """A network learns another one from correlated inputs, which change on the way."""
+    torch.manual_seed(seed)
+    goal, network = (
+        torch.nn.Sequential(torch.nn.Linear(12, 32), torch.nn.Tanh(), torch.nn.Linear(32, 4))
+        for _ in range(2)
+    )
+    matrices = [each for each in network.parameters() if is_rotated and each.ndim > 1]
+    fitting = Optimizer(network, LearnerConfig(), matrices)
+    first, last = (torch.randn(12, 12) * 0.7 ** torch.arange(12)[:, None] for _ in range(2))
+    for progress in np.linspace(0, 1, 800):
+        inputs = torch.randn(128, 12) @ first.lerp(last, progress)
+        error = (network(inputs) - goal(inputs).detach()).square().mean()
+        fitting.differentiate(error)
+        fitting.step(0.01 * (1 - progress))
+        fitting.adapt_axes()
+    return error.item()
+
+
+def test_iterated_axes_learn_as_well_as_exact_ones(monkeypatch):
+    def typical_error(**options):
+        return np.exp(np.mean([np.log(error_after_fitting(x, **options)) for x in range(3)]))
+
+    iterated, plain = typical_error(is_rotated=True), typical_error(is_rotated=False)
+    monkeypatch.setattr(optimizer, "EXACT_STEPS", 10**9)
+    exact = typical_error(is_rotated=True)
+    assert iterated < 1.1 * exact
+    assert iterated < 0.8 * plain
 
 
 def test_a_log_std_has_its_own_learning_rate():

@@ -53,7 +53,7 @@ def test_workers_and_the_learner_agree_across_fragments(case):
     np.testing.assert_allclose(handed_on[goes_on], taken[goes_on], atol=1e-4)
     assert goes_on.any() and taken.any()
     assert fast_path.serves(networks.actor, learner.config) == (
-        "memory" not in str(settings) and case != "pixels"
+        case not in ("pixels", "an own network")
     )
 
 

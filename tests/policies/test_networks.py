@@ -4,6 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dist_pg.policies.gru import GruByHand
 from dist_pg.policies.memory import Sequences, unroll
 from dist_pg.policies.normalizer import Normalizer
 from tests.support import main, parts, shake
@@ -55,3 +56,20 @@ def test_unrolling_equals_stepping_each_segment_alone(lengths):
             expected.append(state)
     found = unroll(cell, inputs, Sequences(np.array(lengths), start))
     torch.testing.assert_close(found, torch.stack(expected))
+
+
+@pytest.mark.filterwarnings("error")
+@given(lengths=sizes, size=st.sampled_from([1, 1e4]), width=st.sampled_from([1, 3]))
+def test_the_gru_by_hand_has_autograds_states_and_gradients(lengths, size, width):
+    """Inputs of the larger size shut gates so far that their exponentials overflow."""
+    torch.manual_seed(0)
+    cell, inputs = torch.nn.GRUCell(2, width).double(), size * torch.randn(sum(lengths), 2).double()
+    sequences = Sequences(np.array(lengths), torch.randn(len(lengths), width).double())
+    expected = unroll(cell, inputs, sequences)
+    slope = torch.randn_like(expected)
+    wanted = torch.autograd.grad(expected, [*cell.parameters()], slope)
+    with torch.no_grad():
+        by_hand = GruByHand(cell)
+        torch.testing.assert_close(by_hand.forward(inputs, sequences), expected)
+        by_hand.backward(slope)
+    torch.testing.assert_close([each.grad for each in cell.parameters()], list(wanted))
