@@ -25,7 +25,7 @@ from dist_pg.learning.devices import choose_device
 from dist_pg.learning.learner import Learner
 from dist_pg.planning import asking
 from dist_pg.planning.targets import resolve
-from dist_pg.policies.kernels import product
+from dist_pg.policies.kernels import as_array, product
 from dist_pg.policies.networks import ActorCritic
 from dist_pg.sampling.sampler import Assignment, Sampler
 
@@ -74,6 +74,7 @@ def bare_products(config, batch, device):
             inputs, weight, gradient = (torch.randn(shape, device=device) for shape in shapes)
             work += [(inputs, weight, gradient.clone()), (inputs.T, gradient, weight.clone())]
             work += [(gradient, weight.T, inputs.clone())] if layer else []
+    work = [[as_array(tensor) for tensor in operands] for operands in work]
 
     def update() -> None:
         for _ in range(math.ceil(config.learner.passes * batch.steps / rows)):

@@ -23,8 +23,8 @@ from dist_pg.learning.update import Update
 from dist_pg.policies.constants import LOG_SQRT_TAU
 from dist_pg.policies.distributions import Gaussian
 from dist_pg.policies.gru import GruByHand
-from dist_pg.policies.kernels import product
-from dist_pg.policies.mlp import Scratch
+from dist_pg.policies.kernels import Array, as_array, library, product, transposed
+from dist_pg.policies.mlp import MlpByHand, Scratch
 from dist_pg.policies.networks import Actor, Critic
 from dist_pg.process.ranks import Ranks
 
@@ -44,24 +44,25 @@ def train_actor(update: Update) -> None:
     # Side by side, so that a minibatch takes two gathers.
     packed = torch.cat([replay["action"], *(replay[name][:, None] for name in _NUMBERS)], 1)
 
-    gru = GruByHand(actor.cell) if actor.cell else None
+    mlp, gru = MlpByHand(actor.mlp), GruByHand(actor.cell) if actor.cell else None
     gaussian = _GaussianSlope(replay) if type(actor.distribution) is Gaussian else None
+    first_weight = as_array(actor.mlp.layers[0][0])
+    state_weight = first_weight[actor.visible_features :][: replay.config.policy.memory]
 
-    def step(tables: Sequence[Tensor], rates: Rates, draw: Draw, scratch: Scratch) -> None:
+    def step(tables: Sequence[Array], rates: Rates, draw: Draw, scratch: Scratch) -> None:
         (inputs, rest), (lr, std_lr_factor, price, charge) = tables, rates
-        features = actor.encode_rows(inputs, draw.sequences, gru).features if gru else inputs
-        forward = actor.mlp.forward_by_hand(features, scratch)
-        if gaussian:
-            slope = gaussian(forward.output, rest, price, charge, draw.fraction)
-        else:
-            action, numbers = rest[:, : -len(_NUMBERS)], rest[:, -len(_NUMBERS) :].unbind(1)
-            columns = dict(zip(_NUMBERS, numbers, strict=True), action=action)
-            batch = replace(replay, columns=columns, exploration_price=price, noise_charge=charge)
-            slope = _slope_by_autograd(batch, actor.masked(forward.output, inputs), draw.fraction)
-        slope = actor.mlp.backward(forward, slope, scratch)
         if gru:
-            of_state = actor.mlp.layers[0][0][inputs.shape[1] :][: replay.config.policy.memory]
-            gru.backward(product(slope, of_state.T))
+            encoded = actor.encode_rows(torch.as_tensor(inputs), draw.sequences, gru)
+            inputs = as_array(encoded.features)
+        output = mlp.forward(inputs, scratch)
+        if gaussian:
+            slope = gaussian(output, rest, price, charge, draw.fraction)
+        else:
+            batch = replace(replay, exploration_price=price, noise_charge=charge)
+            slope = _slope_by_autograd(batch, draw, *map(torch.as_tensor, (inputs, output, rest)))
+        slope = mlp.backward(slope, scratch)
+        if gru:
+            gru.backward(product(slope, state_weight.T))
         update.scored.share.ranks.add_up(optimizer.gradient)
         optimizer.step(lr, std_lr_factor)
 
@@ -81,10 +82,11 @@ def train_critic(
     lr: float,
     graph: GraphedStep | None,
 ) -> None:
-    def step(tables: Sequence[Tensor], rates: Rates, draw: Draw, scratch: Scratch) -> None:
-        forward = critic.mlp.forward_by_hand(tables[0], scratch)
-        slope = (forward.output - tables[1]).mul_(draw.fraction / tables[1].shape[0])
-        critic.mlp.backward(forward, slope, scratch)
+    mlp = MlpByHand(critic.mlp)
+
+    def step(tables: Sequence[Array], rates: Rates, draw: Draw, scratch: Scratch) -> None:
+        error = mlp.forward(tables[0], scratch) - tables[1]
+        mlp.backward(error * (draw.fraction / error.shape[0]), scratch)
         ranks.add_up(optimizer.gradient)
         optimizer.step(rates[0])
 
@@ -100,57 +102,60 @@ class _GaussianSlope:
     def __init__(self, replay: Minibatch) -> None:
         actor, self._settings = replay.networks.actor, replay.config.learner
         assert isinstance(actor.distribution, Gaussian)
-        self._log_std, self._entries = actor.distribution.log_std, actor.continuous
-        self._low, self._high = actor.action_limits[:, :, None]
+        log_std, self._entries = actor.distribution.log_std, actor.continuous
+        self._log_std = as_array(log_std)
+        self._by_log_std = None if log_std.grad is None else as_array(log_std.grad)
+        self._low, self._high = as_array(actor.action_limits)[:, :, None]
 
     def __call__(
         self,
-        mean: Tensor,
-        packed: Tensor,
+        mean: Array,
+        packed: Array,
         price: float | Tensor,
         charge: float | Tensor,
         fraction: float,
-    ) -> Tensor:
+    ) -> Array:
         settings, log_std, per_row = self._settings, self._log_std, fraction / mean.shape[0]
-        # With the rows last, since torch vectorizes only along the last axis.
-        mean, packed = mean.t().contiguous(), packed.t().contiguous()
-        action, (reference, coefficient, lowest, highest) = (
-            packed[: self._entries],
-            packed[self._entries :].unbind(),
-        )
-        std = log_std.exp().unsqueeze(1)
-        noise = action.sub_(mean).div_(std)
+        numbers, mean, packed = library(mean), transposed(mean), transposed(packed)
+        reference, coefficient, lowest, highest = packed[self._entries :]
+        std = numbers.exp(log_std)[:, None]
+        noise = (packed[: self._entries] - mean) / std
         square = noise * noise
-        level = log_std.sum().add_(self._entries * LOG_SQRT_TAU)
-        log_q = reference.add_(level).add_(square.sum(0), alpha=0.5).neg_()
-        is_beyond = log_q.clamp(lowest, highest) != log_q
-        by_log_prob = log_q.exp_().mul_(coefficient).masked_fill_(is_beyond, 0).mul_(-per_row)
-        slope = noise.mul_(by_log_prob).div_(std)
+        level = log_std.sum() + self._entries * LOG_SQRT_TAU
+        log_q = -0.5 * square.sum(0) - level - reference
+        is_within = (lowest <= log_q) & (log_q <= highest)
+        by_log_prob = numbers.where(is_within, numbers.exp(log_q) * coefficient, 0) * -per_row
+        slope = noise * by_log_prob / std
         if settings.exploration:
-            outside = mean - mean.maximum(self._low).minimum(self._high)
-            slope.add_(outside.mul_(price), alpha=2 * loss.OUTSIDE_WEIGHT * per_row)
+            outside = mean - numbers.minimum(numbers.maximum(mean, self._low), self._high)
+            slope += outside * price * (2 * loss.OUTSIDE_WEIGHT * per_row)
         if settings.mean_penalty:
-            slope.add_(mean, alpha=2 * settings.mean_penalty * per_row)
+            slope += mean * (2 * settings.mean_penalty * per_row)
 
-        if (by_log_std := log_std.grad) is not None:
-            torch.sub(square @ by_log_prob, by_log_prob.sum(), out=by_log_std)
+        if (by_log_std := self._by_log_std) is not None:
+            numbers.subtract(square @ by_log_prob, by_log_prob.sum(), out=by_log_std)
             if settings.exploration:
-                by_log_std -= (log_std <= loss.WIDEST_LOG_STD).to(std.dtype) * (price * fraction)
-                by_log_std += (log_std >= loss.PRECISE_LOG_STD).to(std.dtype) * (charge * fraction)
+                whole = numbers.full_like(log_std, fraction)
+                by_log_std -= whole * price * (log_std <= loss.WIDEST_LOG_STD)
+                by_log_std += whole * charge * (log_std >= loss.PRECISE_LOG_STD)
             if settings.entropy_bonus:
                 by_log_std -= settings.entropy_bonus * fraction
-        return slope.t()
+        return slope.T
 
 
 @torch.enable_grad()
-def _slope_by_autograd(batch: Minibatch, output: Tensor, fraction: float) -> Tensor:
+def _slope_by_autograd(
+    batch: Minibatch, draw: Draw, inputs: Tensor, output: Tensor, packed: Tensor
+) -> Array:
     """The same for any other distribution, from `loss.py` itself."""
-    output = output.detach().requires_grad_()
-    terms = loss.actor_terms(replace(batch, given_output=output))
-    own = list(batch.networks.actor.distribution.parameters())
-    total = torch.stack(list(terms.values())).sum() * fraction
+    actor, (action, numbers) = batch.networks.actor, packed.tensor_split([-len(_NUMBERS)], 1)
+    columns = dict(zip(_NUMBERS, numbers.unbind(1), strict=True), action=action)
+    output = actor.masked(output.contiguous(), inputs).detach().requires_grad_()
+    terms = loss.actor_terms(replace(batch, columns=columns, given_output=output))
+    own = list(actor.distribution.parameters())
+    total = torch.stack(list(terms.values())).sum() * draw.fraction
     slope, *by_own = torch.autograd.grad(total, [output, *own])
     for parameter, gradient in zip(own, by_own, strict=True):
         assert parameter.grad is not None
         parameter.grad.copy_(gradient)
-    return slope
+    return as_array(slope.contiguous())

@@ -9,13 +9,15 @@ from torch import Tensor
 from dist_pg.learning.graphs import GraphedStep
 from dist_pg.learning.optimizer import Optimizer
 from dist_pg.learning.shuffling import Draw
+from dist_pg.policies.kernels import Array, as_array, quietly, rows_of
 from dist_pg.policies.mlp import Scratch
 
 Rates = Sequence[float | Tensor]  # In a CUDA graph they are tensors.
 # It takes the minibatch's rows of each table, the rates, the draw and the MLP's buffers.
-TrainStep = Callable[[Sequence[Tensor], Rates, Draw, Scratch], None]
+TrainStep = Callable[[Sequence[Array], Rates, Draw, Scratch], None]
 
 
+@quietly
 def take_steps(
     step: TrainStep,
     optimizer: Optimizer,
@@ -28,12 +30,12 @@ def take_steps(
 ) -> None:
     """A graph keeps each number that `step` reads, other than `rates`: `constants` lists them."""
     scratch: Scratch = {}
-    size = 0
+    arrays, size = [as_array(table.contiguous()) for table in tables], 0
     for number, draw in enumerate(draws):
         if graph is None:
             if size != draw.rows.shape[0]:  # Each size would keep its own buffers.
                 size, scratch = draw.rows.shape[0], {}
-            step([x.index_select(0, draw.rows) for x in tables], rates, draw, scratch)
+            step([rows_of(table, draw.rows) for table in arrays], rates, draw, scratch)
         else:
             if not number:
                 graph.begin_update(tables, len(draw.rows), rates, constants)

@@ -1,7 +1,7 @@
 """Adam on one flat vector that holds all of a module's parameters, and SOAP on top of it.
 
 `torch.optim.Adam` takes seconds to import torch's compiler, and its step costs more than a small
-network's forward pass. This calls its functional form once, for the whole vector.
+network's forward pass.
 """
 
 from collections.abc import Sequence
@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from dist_pg.config import LearnerConfig
 from dist_pg.learning.eigenbasis import Calls, Eigenbasis
+from dist_pg.policies.kernels import as_array, library, quietly
 
 EPSILON = 1e-8
 STEPS_PER_OBSERVATION = 4
@@ -46,17 +46,20 @@ class Optimizer:
         self.parameters = [each for each in module.parameters() if each.requires_grad]
         self.weights = torch.cat([each.detach().reshape(-1) for each in self.parameters])
         flat = self.weights.new_zeros(5, len(self.weights))
-        self.gradient, self._capped_gradient, self._change, self._momentum, self._square = flat
-        scalars = flat.new_tensor([0, 1, settings.max_grad_norm, 0, 0], dtype=torch.float32)
-        self._count, self._one, self._max_grad_norm, self._norm_sum, self._norms = scalars
-        self.changed_by_a_step = [self.weights, flat, scalars]
+        self.gradient, capped_gradient, change, self._momentum, self._square = flat
+        self._tallies = flat.new_zeros(3)  # steps; and since they were taken, steps and their norms
+        self._count = self._tallies[0]
+        self.changed_by_a_step = [self.weights, flat, self._tallies]
+        self._arrays = [as_array(each) for each in (self.weights, self._tallies, *flat)]
+        self._log_betas = as_array(flat.new_tensor([settings.beta1, settings.beta2]).log())
+        self._one = as_array(flat.new_ones(()))
         self._steps = 0  # This follows `_count`, which the host cannot read without waiting.
 
         self._weight_views = self._by_parameter(self.weights)
         self._rotated: list[_RotatedMatrix] = []
         self._turning_gradient: Calls = []
         self._turning_change_back: Calls = []
-        for_rotating = [self._capped_gradient, self._change, self._momentum]
+        for_rotating = [capped_gradient, change, self._momentum]
         for parameter, weights, gradient, *parts in zip(
             self.parameters,
             self._weight_views,
@@ -68,13 +71,13 @@ class Optimizer:
             if any(parameter is matrix for matrix in rotated):
                 # A convolution's kernel counts as a matrix with one row for each filter.
                 basis = Eigenbasis(gradient.flatten(1), settings.soap_width)
-                capped_gradient, change, momentum = (part.flatten(1) for part in parts)
+                own_gradient, own_change, momentum = (part.flatten(1) for part in parts)
                 self._rotated.append(_RotatedMatrix(basis, momentum))
-                self._turning_gradient += basis.entering(capped_gradient)
-                self._turning_change_back += basis.leaving(change)
-        changes = zip(self.parameters, self._by_parameter(self._change), strict=True)
+                self._turning_gradient += basis.entering(own_gradient)
+                self._turning_change_back += basis.leaving(own_change)
+        changes = zip(self.parameters, self._by_parameter(change), strict=True)
         self._log_std_changes = [
-            change for parameter, change in changes if any(parameter is x for x in log_stds)
+            as_array(own) for parameter, own in changes if any(parameter is x for x in log_stds)
         ]
 
     def differentiate(self, loss: Tensor, *, again: bool = False) -> Tensor:
@@ -91,34 +94,34 @@ class Optimizer:
             if parameter.data_ptr() != weights.data_ptr():
                 parameter.data = weights.copy_(parameter.data)
 
+    @quietly
     def step(self, lr: float | Tensor, std_lr_factor: float | Tensor = 1.0) -> None:
         """Go against `gradient`, after capping its norm."""
-        norm = torch.linalg.vector_norm(self.gradient)
-        self._norm_sum.add_(norm)
-        self._norms.add_(self._one)
-        excess = norm.div_(self._max_grad_norm).clamp_(min=self._one)
-        torch.div(self.gradient, excess, out=self._capped_gradient)
+        weights, tallies, gradient, capped, change, momentum, square = self._arrays
+        numbers, settings = library(weights), self._settings
+        norm = numbers.sqrt(gradient @ gradient)
+        tallies[:2] += 1
+        tallies[2:] += norm
+        excess = numbers.maximum(norm / settings.max_grad_norm, self._one)
+        numbers.divide(gradient, excess, out=capped)
         _make(self._turning_gradient)
-        adam(
-            [self._change.zero_()],
-            [self._capped_gradient],
-            [self._momentum],
-            [self._square],
-            [],
-            [self._count],
-            fused=True,
-            lr=lr,
-            beta1=self._settings.beta1,
-            beta2=self._settings.beta2,
-            weight_decay=0.0,
-            eps=EPSILON,
-            amsgrad=False,
-            maximize=False,
-        )
+
+        momentum *= settings.beta1
+        momentum += numbers.multiply(capped, 1 - settings.beta1, out=change)
+        capped *= capped
+        square *= settings.beta2
+        square += numbers.multiply(capped, 1 - settings.beta2, out=change)
+        # Both means began at 0, and have this share of their weight by now.
+        shares = -numbers.expm1(tallies[0] * self._log_betas)
+        spread = numbers.sqrt(numbers.divide(square, shares[1], out=capped), out=capped)
+        spread += EPSILON
+        numbers.divide(momentum, spread, out=change)
+        change *= -1 / shares[0] * lr
+
         _make(self._turning_change_back)
-        for change in self._log_std_changes:
-            change.mul_(std_lr_factor)
-        self.weights.add_(self._change)
+        for of_log_std in self._log_std_changes:
+            of_log_std *= std_lr_factor
+        weights += change
 
     def adapt_axes(self) -> None:
         """Every few steps, note the gradient's correlations; more rarely, turn the axes to them."""
@@ -133,9 +136,8 @@ class Optimizer:
 
     def take_mean_norm(self) -> Tensor:
         """The mean norm, before its cap, of the gradients of the steps since the last call."""
-        mean = self._norm_sum / self._norms
-        self._norm_sum.zero_()
-        self._norms.zero_()
+        mean = self._tallies[2] / self._tallies[1]
+        self._tallies[1:] = 0
         return mean
 
     def state(self) -> dict[str, Tensor]:

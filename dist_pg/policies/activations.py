@@ -7,51 +7,45 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dist_pg.policies.kernels import biased_tanh_
+from dist_pg.policies.kernels import Array, as_array, tanh_
 
 
 class Activation(NamedTuple):
     function: Callable[[Tensor], Tensor]
-    # `forward(product, bias)` gives the output, and leaves in `product` what `backward` needs:
-    # the output itself, or for silu the sum that went in.
-    forward: Callable[[Tensor, Tensor], Tensor]
-    # `backward(gradient, product)` turns the output's gradient into the sum's. It overwrites both.
-    backward: Callable[[Tensor, Tensor], Tensor]
+    # `forward(sums)` gives the output, and leaves in `sums` what `backward` needs: the output
+    # itself, or for silu the sums as they were.
+    forward: Callable[[Array], Array]
+    # `backward(gradient, kept)` turns the output's gradient into the sums'. It overwrites both.
+    backward: Callable[[Array, Array], object]
 
 
-def _tanh_backward(gradient: Tensor, output: Tensor) -> Tensor:
-    return gradient.addcmul_(gradient, output.square_(), value=-1)
-
-
-def _elu_forward(product: Tensor, bias: Tensor) -> Tensor:
-    return functional.elu_(product.add_(bias))
+def _tanh_backward(gradient: Array, output: Array) -> None:
+    output *= output
+    output *= gradient
+    gradient -= output
 
 
 def _elu_backward(gradient: Tensor, output: Tensor) -> Tensor:
     return gradient.addcmul_(gradient, output.clamp_(max=0))
 
 
-def _relu_forward(product: Tensor, bias: Tensor) -> Tensor:
-    return product.add_(bias).relu_()
-
-
 def _relu_backward(gradient: Tensor, output: Tensor) -> Tensor:
     return gradient.mul_(output.sign_())
 
 
-def _silu_forward(product: Tensor, bias: Tensor) -> Tensor:
-    return functional.silu(product.add_(bias))
+def _silu_backward(gradient: Tensor, sums: Tensor) -> Tensor:
+    sigmoid = sums.sigmoid()
+    sums.addcmul_(sums, sigmoid, value=-1)
+    return gradient.mul_(sigmoid.addcmul_(sigmoid, sums))
 
 
-def _silu_backward(gradient: Tensor, total: Tensor) -> Tensor:
-    sigmoid = total.sigmoid()
-    total.addcmul_(total, sigmoid, value=-1)
-    return gradient.mul_(sigmoid.addcmul_(sigmoid, total))
+def _in_torch(function: Callable[..., Tensor]) -> Callable[..., Array]:
+    return lambda *arrays: as_array(function(*map(torch.as_tensor, arrays)))
 
 
 ACTIVATIONS = {
-    "tanh": Activation(torch.tanh_, biased_tanh_, _tanh_backward),
-    "elu": Activation(functional.elu, _elu_forward, _elu_backward),
-    "relu": Activation(functional.relu, _relu_forward, _relu_backward),
-    "silu": Activation(functional.silu, _silu_forward, _silu_backward),
+    "tanh": Activation(torch.tanh_, tanh_, _tanh_backward),
+    "elu": Activation(functional.elu, _in_torch(functional.elu_), _in_torch(_elu_backward)),
+    "relu": Activation(functional.relu, _in_torch(torch.relu_), _in_torch(_relu_backward)),
+    "silu": Activation(functional.silu, _in_torch(functional.silu), _in_torch(_silu_backward)),
 }

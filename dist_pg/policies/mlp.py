@@ -3,29 +3,21 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
 from dist_pg.policies.activations import ACTIVATIONS
-from dist_pg.policies.kernels import product
+from dist_pg.policies.kernels import Array, as_array, gradient_of, library, product, quietly
 
 CPU_ROWS = 512  # A long input goes through this many rows at a time, to stay in the cache.
 
-# Tensors that the next call with the same dict overwrites. New ones would be cold in the cache.
-Scratch = dict[tuple[str, int, int], Tensor]
-
-
-class ForwardPass(NamedTuple):
-    output: Tensor
-    layer_inputs: list[Tensor]
-    for_backward: list[Tensor]  # what each hidden layer's activation has kept
+# Arrays that the next call with the same dict overwrites. New ones would be cold in the cache.
+Scratch = dict[tuple[str, int, int], Array]
 
 
 class Mlp(nn.Module):
-    """At these sizes autograd's bookkeeping costs as much as the math, so `backward` skips it."""
-
     def __init__(
         self,
         inputs: int,
@@ -37,7 +29,7 @@ class Mlp(nn.Module):
         output_gain: float,
     ) -> None:
         super().__init__()
-        self._activation = ACTIVATIONS[activation]
+        self.activation = ACTIVATIONS[activation]
         gains = [math.sqrt(2)] * len(hidden) + [output_gain]
         if hidden:
             gains[0] *= input_gain
@@ -55,35 +47,63 @@ class Mlp(nn.Module):
         is_traced = torch.is_grad_enabled() or torch.compiler.is_exporting()
         if is_traced or not inputs.is_cpu or len(inputs) <= CPU_ROWS:
             for weight, bias in self.layers[:-1]:
-                inputs = self._activation.function(torch.addmm(bias, inputs, weight))
+                inputs = self.activation.function(torch.addmm(bias, inputs, weight))
             weight, bias = self.layers[-1]
             return torch.addmm(bias, inputs, weight)
-        scratch: Scratch = {}
-        parts = inputs.split(CPU_ROWS)
-        return torch.cat([self.forward_by_hand(part, scratch).output for part in parts])
+        return _in_parts(MlpByHand(self), inputs)
 
-    def forward_by_hand(self, inputs: Tensor, scratch: Scratch) -> ForwardPass:
-        """For `[N, inputs]`. Like `backward`, it needs autograd to be off."""
-        layer_inputs, for_backward = [inputs], []
-        for index, (weight, bias) in enumerate(self.layers[:-1]):
-            slot = "output", index, inputs.shape[0]
-            scratch[slot] = product(layer_inputs[-1], weight, scratch.get(slot))
-            layer_inputs.append(self._activation.forward(scratch[slot], bias))
-            for_backward.append(scratch[slot])
-        weight, bias = self.layers[-1]
-        return ForwardPass(product(layer_inputs[-1], weight).add_(bias), layer_inputs, for_backward)
 
-    def backward(self, forward: ForwardPass, gradient: Tensor, scratch: Scratch) -> Tensor:
-        """Overwrite each parameter's `grad`, given the gradient by the output. Call it once.
+@quietly
+def _in_parts(mlp: "MlpByHand", inputs: Tensor) -> Tensor:
+    rows, scratch = as_array(inputs), Scratch()
+    starts = range(0, len(rows), CPU_ROWS)
+    outputs = [mlp.forward(rows[start : start + CPU_ROWS], scratch) for start in starts]
+    return torch.as_tensor(library(rows).concatenate(outputs)).contiguous()
+
+
+class MlpByHand:
+    """At these sizes autograd's bookkeeping costs as much as the math, so this skips it.
+
+    It holds views of the parameters, and serves for as long as those stay where they are.
+    """
+
+    def __init__(self, mlp: Mlp) -> None:
+        self._parameters, self._activation = mlp.layers, mlp.activation
+        self._layers = [(as_array(weight), as_array(bias)) for weight, bias in mlp.layers]
+
+    def forward(self, inputs: Array, scratch: Scratch) -> Array:
+        """For `[N, inputs]`. The output's columns are contiguous."""
+        self._layer_inputs, self._kept = [inputs], []
+        for index, (weight, bias) in enumerate(self._layers[:-1]):
+            slot = "sums", index, inputs.shape[0]
+            scratch[slot] = sums = product(self._layer_inputs[-1], weight, scratch.get(slot))
+            sums += bias
+            self._layer_inputs.append(self._activation.forward(sums))
+            self._kept.append(sums)
+        weight, bias = self._layers[-1]
+        output = product(weight.T, self._layer_inputs[-1].T)
+        output += bias[:, None]
+        return output.T
+
+    def backward(self, gradient: Array, scratch: Scratch) -> Array:
+        """Overwrite each parameter's `grad`, given the gradient by the last output. Call it once.
 
         Returns the gradient by the first layer's sums.
         """
-        for index in reversed(range(len(self.layers))):
-            weight, bias = self.layers[index]
-            weight.grad = product(forward.layer_inputs[index].t(), gradient, weight.grad)
-            bias.grad = torch.sum(gradient, 0, out=bias.grad)
+        rows = gradient.shape[0]
+        if (slot := ("ones", 0, rows)) not in scratch:
+            scratch[slot] = library(gradient).ones_like(gradient[:, :1]).T
+        ones = scratch[slot]
+        for index in reversed(range(len(self._layers))):
+            by_weight, by_bias = self._gradients[index]
+            product(self._layer_inputs[index].T, gradient, by_weight)
+            product(ones, gradient, by_bias)
             if index:
-                slot = "gradient", index, gradient.shape[0]
-                gradient = scratch[slot] = product(gradient, weight.t(), scratch.get(slot))
-                self._activation.backward(gradient, forward.for_backward[index - 1])
+                slot, weight = ("gradient", index, rows), self._layers[index][0]
+                gradient = scratch[slot] = product(gradient, weight.T, scratch.get(slot))
+                self._activation.backward(gradient, self._kept[index - 1])
         return gradient
+
+    @cached_property
+    def _gradients(self) -> list[tuple[Array, Array]]:
+        return [(gradient_of(weight), gradient_of(bias)[None]) for weight, bias in self._parameters]

@@ -95,7 +95,7 @@ def eager_and_taped(
     """Two learners agree, also once their settings change `later`. Returns the captures."""
     captures = []
     monkeypatch.setattr(cuda, "run_and_capture", lambda work: captures.append(1) or capture(work))
-    monkeypatch.setattr(kernels, "avoids_mkl", lambda tensor: False)  # as on a GPU
+    monkeypatch.setattr(kernels, "uses_numpy", lambda tensor: False)  # as on a GPU
     # SOAP's axes would show that a graph's learning rate is rounded to float32.
     settings = {"learner.minibatch": 16, "learner.optimizer": "adam", "steps": 64 * 6} | settings
     (eager, sampler), (taped, _) = (parts(env, **settings) for _ in range(2))

@@ -6,7 +6,7 @@ from torch import nn
 
 import dist_pg
 from dist_pg.policies import kernels
-from dist_pg.policies.mlp import Mlp
+from dist_pg.policies.mlp import Mlp, MlpByHand
 from tests.support import learn, newest, shake
 
 LAYERS = {"tanh": nn.Tanh(), "elu": nn.ELU(), "relu": nn.ReLU(), "silu": nn.SiLU()}
@@ -21,9 +21,10 @@ def by_torch(mlp, activation, inputs):
 
 @pytest.mark.parametrize("activation", LAYERS)
 @pytest.mark.parametrize("hidden", [[], [1], [5, 5], [7, 3, 7], [4, 4, 4, 4, 2]], ids=str)
-@pytest.mark.parametrize("is_intel", [False, True])
-def test_forward_and_backward_equal_autograds(activation, hidden, is_intel, monkeypatch):
-    monkeypatch.setattr(kernels, "_IS_INTEL", is_intel)
+@pytest.mark.parametrize("maker", ["AMD", "Intel", "a GPU's"])
+def test_forward_and_backward_equal_autograds(activation, hidden, maker, monkeypatch):
+    monkeypatch.setattr(kernels, "_IS_INTEL", maker == "Intel")
+    monkeypatch.setattr(kernels, "uses_numpy", lambda tensor: maker != "a GPU's")
     torch.manual_seed(0)
     mlp = Mlp(3, hidden, 2, activation=activation, input_gain=1, output_gain=1).double()
     shake(mlp)
@@ -36,8 +37,9 @@ def test_forward_and_backward_equal_autograds(activation, hidden, is_intel, monk
             torch.testing.assert_close(mlp(inputs), expected)
         slope = torch.randn_like(expected)
         wanted = torch.autograd.grad(expected, [*mlp.parameters()], slope)
-        with torch.no_grad():
-            mlp.backward(mlp.forward_by_hand(inputs, scratch), slope, scratch)
+        by_hand = MlpByHand(mlp)
+        by_hand.forward(kernels.as_array(inputs), scratch)
+        by_hand.backward(kernels.as_array(slope), scratch)
         torch.testing.assert_close([each.grad for each in mlp.parameters()], list(wanted))
 
 
