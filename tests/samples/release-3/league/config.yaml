@@ -34,7 +34,7 @@ sampling:
   envs: auto
   envs_per_worker: 4
   stagger: true
-  min_fragment: 16
+  min_fragment: auto
   whole_episodes: auto
   episode_limit: 10000
   backend: auto
@@ -73,7 +73,7 @@ learner:
   beta2: 0.99
   lag_tolerance: 3.0
   schedule: linear
-  target_kl: null
+  target_kl: auto
   baseline: value
   entropy_bonus: 0.0
   exploration: auto
@@ -131,11 +131,12 @@ chosen:
   raw_values: true
   estimator: causal
   gamma: 0.995
-  gae_lambda: 0.95
+  gae_lambda: 0.98
   agents:
     league: 0
   sampling:
     envs: 4
+    min_fragment: 16
     whole_episodes: false
   policy:
     critic_hidden: null
@@ -160,7 +161,8 @@ chosen:
     passes: 12.0
     critic_passes: 12.0
     max_reuse: 2.0
-    critic_lr: 0.004
+    critic_lr: 0.002
+    target_kl: null
     exploration: 1.0
     reward_weight: 1.0
     slow_policy: 0.0

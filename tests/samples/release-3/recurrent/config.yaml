@@ -62,12 +62,17 @@ prefix_decay: 0.5
 lag: 0
 max_lag: auto
 init_from: null
+teacher: null
+agents:
+  policies: {}
+  frozen: {}
+  league: auto
 sampling:
   fresh_steps: 64
   envs: auto
   envs_per_worker: 4
   stagger: true
-  min_fragment: 16
+  min_fragment: auto
   whole_episodes: auto
   episode_limit: 10000
   backend: auto
@@ -80,6 +85,8 @@ policy:
   activation: auto
   input_gain: auto
   memory: 3
+  history: auto
+  serving: auto
   std: auto
   initial_std: auto
   network: auto
@@ -104,10 +111,14 @@ learner:
   beta2: 0.99
   lag_tolerance: 3.0
   schedule: linear
-  target_kl: null
+  target_kl: auto
   baseline: value
   entropy_bonus: 0.0
   exploration: auto
+  reward_weight: auto
+  teacher_weight: 1.0
+  slow_policy: auto
+  symmetry: auto
   mean_penalty: 0.0
   extra_loss: null
   max_grad_norm: 1.0
@@ -158,14 +169,19 @@ chosen:
   raw_values: true
   estimator: causal
   gamma: 0.995
-  gae_lambda: 0.95
+  gae_lambda: 0.98
+  agents:
+    league: 0
   sampling:
     envs: 4
+    min_fragment: 16
     whole_episodes: false
   policy:
     critic_hidden: null
     activation: tanh
     input_gain: 1.0
+    history: 1
+    serving: likeliest
     std: trainable
     initial_std: 0.6
     network: null
@@ -182,8 +198,12 @@ chosen:
     passes: 12.0
     critic_passes: 12.0
     max_reuse: 2.0
-    critic_lr: 0.004
+    critic_lr: 0.002
+    target_kl: null
     exploration: 1.0
+    reward_weight: 1.0
+    slow_policy: 0.0
+    symmetry: 0.0
     behavior_bound: 2.0
   evaluation:
     every: 60.0
