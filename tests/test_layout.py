@@ -81,7 +81,7 @@ def test_a_private_name_is_noticed(line, name):
 
 
 def test_the_source_names_nothing_private_of_another_package():
-    allowed = own_attributes() | {"_exit"}  # which `os` documents
+    allowed = own_attributes() | {"_exit", "_replace"}  # which `os` and `namedtuple` document
     found = {file: set(private_names(source)) - allowed for file, source in SOURCES.items()}
     assert {file: names for file, names in found.items() if names} == {}
 
