@@ -2,8 +2,8 @@
 
 The bare loops replay the very states and controls that the worker went through, because the
 cost of physics depends on the contacts. One steps Gymnasium's model as MuJoCo's package does by
-default. The other has the worker's own savings: no profiler, and listed contact pairs. The three
-take turns, and the median ratios are reported.
+default. The other has the worker's own savings: no profiler, listed contact pairs and no islands.
+The three take turns, and the median ratios are reported.
 """
 
 import argparse
