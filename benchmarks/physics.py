@@ -5,10 +5,10 @@ import tempfile
 import time
 from unittest import mock
 
+from suite import IN_PROCESS
+
 import dist_pg
 from dist_pg.envs.batched.stepping import BatchedEnvs
-
-IN_PROCESS = {"workers": 0, "lag": 1, "evaluation.episodes": 0, "run.log_model": False}
 
 
 def most_steps_per_second(env: str, settings: dict, steps: int) -> float:

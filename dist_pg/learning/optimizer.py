@@ -104,7 +104,7 @@ class Optimizer:
         tallies[2:] += norm
         excess = numbers.maximum(norm / settings.max_grad_norm, self._one)
         numbers.divide(gradient, excess, out=capped)
-        _make(self._turning_gradient)
+        _call_each(self._turning_gradient)
 
         momentum *= settings.beta1
         momentum += numbers.multiply(capped, 1 - settings.beta1, out=change)
@@ -118,7 +118,7 @@ class Optimizer:
         numbers.divide(momentum, spread, out=change)
         change *= -1 / shares[0] * lr
 
-        _make(self._turning_change_back)
+        _call_each(self._turning_change_back)
         for of_log_std in self._log_std_changes:
             of_log_std *= std_lr_factor
         weights += change
@@ -130,9 +130,9 @@ class Optimizer:
             if self._steps % STEPS_PER_OBSERVATION == 1:
                 basis.observe()
             if self._steps % STEPS_PER_RENEWAL == 1 or self._steps in EARLY_RENEWALS:
-                _make(basis.leaving(momentum))
+                _call_each(basis.leaving(momentum))
                 basis.renew(exactly=self._steps <= EXACT_STEPS)
-                _make(basis.entering(momentum))
+                _call_each(basis.entering(momentum))
 
     def take_mean_norm(self) -> Tensor:
         """The mean norm, before its cap, of the gradients of the steps since the last call."""
@@ -160,6 +160,6 @@ class Optimizer:
         return [part.view(each.shape) for part, each in zip(parts, self.parameters, strict=True)]
 
 
-def _make(calls: Calls) -> None:
+def _call_each(calls: Calls) -> None:
     for call in calls:
         call()
