@@ -6,14 +6,12 @@ from pathlib import Path
 from statistics import fmean, median
 
 import contenders
-import numpy as np
 from matplotlib.figure import Figure
 from measuring import DIST_PG, Results, curve, watch
 from tables import PAGE, print_table
 
 from dist_pg.planning.targets import resolve
 
-DOCS = PAGE.parent
 PONG, SPREAD = "Pong-v5", "mpe2.simple_spread_v4:parallel_env"
 CHEETAH, TAG = "HalfCheetah-v5", "mpe2.simple_tag_v4:parallel_env"
 QUIET = ["--tracking-uri=none", "--set=run.log_model=false", "--set=evaluation.episodes=0"]
@@ -25,10 +23,13 @@ class Benchmark:
         self._options, self._results = options, Results(options.results)
 
     def pong(self) -> None:
-        """With no settings, so MLflow and the evaluations count toward its time and memory."""
+        """With no settings."""
         command = [*DIST_PG, "train", f"envpool:{PONG}", "--seed=1", "--out=run"]
-        run = self._run("pong", 1, command, after(self._options.minutes or 90))
-        draw({"dist_pg": run}, "pong")
+        _, steps, returns = zip(*self._run("pong", 1, command)["curve"], strict=True)
+        print_table("other_tasks pong", ["Steps", "Return"], [[f"{steps[-1]:,}", returns[-1]]])
+        figure = Figure(figsize=(7, 3.6), layout="constrained")
+        figure.add_subplot(xlabel="Steps", ylabel="Return").plot(steps, returns)
+        figure.savefig(PAGE.with_name("pong.png"), dpi=110)
 
     def pong_speed(self) -> None:
         config = resolve(f"envpool:{PONG}", {})[0]
@@ -116,19 +117,6 @@ def smoothed(points: list, width: int = 5) -> list[tuple[float, float]]:
     """Seconds, and the mean return of the last few points: one alone is too often lucky."""
     windows = (points[end - width : end] for end in range(width, len(points) + 1))
     return [(window[-1][0], fmean(point[2] for point in window)) for window in windows]
-
-
-def draw(runs: dict[str, dict], name: str) -> None:
-    figure = Figure(figsize=(7, 3.6), layout="constrained")
-    axes, rows = figure.subplots(), []
-    for label, run in runs.items():
-        seconds, steps, returns = zip(*run["curve"], strict=True)
-        axes.plot(np.array(seconds) / 60, returns, label=label)
-        rows.append([label, f"{steps[-1]:,}", returns[-1], f"{run['peak_megabytes']:,.0f}"])
-    axes.set(xlabel="Minutes from the command's start", ylabel="Return", xlim=0)
-    axes.legend()
-    figure.savefig(DOCS / f"{name}.png", dpi=110)
-    print_table(f"other_tasks {name}", ["Trainer", "Steps", "Return", "Peak MB"], rows)
 
 
 if __name__ == "__main__":

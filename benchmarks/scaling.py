@@ -46,8 +46,6 @@ class Benchmark:
     def long(self) -> None:
         runs = self._runs([(env, [f"--steps={steps}"]) for env, steps in LONG])
         rows = [[*case, *cells(each, "return")] for case, each in zip(LONG, runs, strict=True)]
-        [longest] = self._runs([("Humanoid-v5", ["--steps=10M"])], seeds=[1])
-        rows.append(["Humanoid-v5", "10M", *cells(longest, "return")])
         print_table("scaling long", RETURNS, rows)
 
     def workers(self) -> None:

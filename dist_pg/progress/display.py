@@ -125,8 +125,8 @@ def line(meter: Meter, steps: int, goal: int) -> str:
         episodes = f"return {totals.return_mean:.5g}  length {totals.length_mean:.0f}"
     if "league/rating" in meter.latest:  # A return against itself says nothing.
         episodes = f"rating {meter.latest['league/rating']:.0f}"
-    if totals.evaluation_return is not None:
-        episodes += f"  evaluation {totals.evaluation_return:.5g}"
+    if "evaluation/return" in meter.latest:  # It has none of an earlier task.
+        episodes += f"  evaluation {meter.latest['evaluation/return']:.5g}"
     return (
         f"{steps:,}/{goal:,} steps  {episodes}  {speed:,.0f} steps/s  "
         f"lag {meter.latest['lag/mean']:.1f}  ESS {meter.latest['weights/ess']:.2f}  "

@@ -36,7 +36,7 @@ PAY = np.array([[2.0, 0.0], [0.0, 1.0]])  # by room and action
 SPACES = Spaces(Box(0, 1, (2,)), Discrete(2))
 # How many updates old the sampling policy is. Recorded data are always those of the first.
 SOURCES = {"fresh data": 0, f"lag {LONG_LAG}": LONG_LAG, "recorded data": UPDATES}
-BOUNDS = 1.5, math.inf  # learner.behavior_bound: the default, and none
+BOUNDS = 2.0, math.inf  # learner.behavior_bound: the default, and none
 
 
 def run(figure: Figure, generator: torch.Generator) -> list[Row]:

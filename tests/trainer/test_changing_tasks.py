@@ -222,11 +222,14 @@ def test_on_another_task_the_best_policy_plays_again_and_is_never_lost(evaluatin
     assert dist_pg.evaluate(earlier, 1).return_mean == 9
 
 
-def test_a_high_score_on_an_easier_task_does_not_stay_the_best(evaluating_here):
-    first = train(Choosy, steps=128, env_kwargs={"pay": 9}, **QUICK)
+def test_a_high_score_on_an_easier_task_does_not_stay_the_best(evaluating_here, capfd):
+    # At QUICK's rate one update can undo the policy, and in a run this long the last one may.
+    first = train(Choosy, steps=128, env_kwargs={"pay": 9}, **QUICK | {"lr": "auto"})
     assert first.evaluation_return == 9
     dist_pg.resume(first, steps=1920, callbacks=[lambda run: run.set_env(pay=1, wanted=1)])
     assert dist_pg.evaluate(first, 1, best=True).return_mean == 1
+    [last_line] = [line for line in capfd.readouterr().err.splitlines() if "1,920/1,920" in line]
+    assert "evaluation 9" not in last_line
 
 
 @pytest.mark.parametrize(
