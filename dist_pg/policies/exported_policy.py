@@ -70,8 +70,7 @@ class ExportedPolicy(nn.Module):
                 conditions.append(flat.sum(1, keepdim=True) == leaf.size)
             columns.append(flat)
         encoded = torch.cat(columns, -1)
-        features, memory = self.actor.step(encoded, inputs[-1])
-        output = self.actor.output(features)
+        output, memory = self.actor.output_and_memory(encoded, inputs[-1])
         sample = self.actor.served(output)
 
         conditions += [*self._conditions_on(encoded), output.isfinite()]

@@ -114,6 +114,8 @@ class Actor(nn.Module):
         encoded, allowed = self._encode_each(
             observation if is_packed else self.normalize(observation)
         )
+        if not self.memory_width:
+            return self.head(Encoded(encoded, allowed)), memory
         remembered = self._recall(encoded, memory)
         output = self.head(Encoded(torch.cat([encoded, remembered], 1), allowed))
         return output, self.memory_after(encoded, remembered)
