@@ -90,7 +90,7 @@ class Alarms:
         signs = {
             "The importance weights have collapsed: most of the replay counts for nothing. "
             "Lower prefix_decay, lr or learner.window.": row["weights/ess"] < LOW_ESS,
-            "The policy's std has collapsed, so it hardly explores. Raise learner.entropy_bonus, "
+            "The policy's std has collapsed, so it hardly explores. Raise learner.exploration, "
             "or set policy.std: fixed.": trainable
             and row.get("policy/std", 1e9) < LOW_STD_SHARE * config.policy.initial_std,
             "The workers are idle most of the time, waiting for the learner. Lower workers or "

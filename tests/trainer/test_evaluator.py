@@ -130,7 +130,7 @@ def test_where_there_can_be_no_video_there_is_one_hint(monkeypatch, capfd, name,
     ("sign", "setting"),
     [
         ({"weights/ess": 0.05}, "prefix_decay"),
-        ({"policy/std": 0.001}, "learner.entropy_bonus"),
+        ({"policy/std": 0.001}, "learner.exploration"),
         ({"waiting/workers": 0.9}, "learner.passes"),
     ],
 )
