@@ -106,8 +106,8 @@ def test_aliased_fork(study, monkeypatch):
     def without_and_with_prefix(data, bound):
         return column("return", data=data, behavior_bound=bound)
 
-    assert without_and_with_prefix("fresh data", "1.5") == pytest.approx([2, 2], abs=0.05)
-    without, with_prefix = without_and_with_prefix("lag 30", "1.5")
+    assert without_and_with_prefix("fresh data", "2.0") == pytest.approx([2, 2], abs=0.05)
+    without, with_prefix = without_and_with_prefix("lag 30", "2.0")
     assert without + 0.1 < with_prefix
     without, with_prefix = without_and_with_prefix("recorded data", "inf")
     assert without < 1.05 < 1.9 < with_prefix
