@@ -12,8 +12,7 @@ from tables import PAGE, print_table
 
 from dist_pg.planning.targets import resolve
 
-PONG, SPREAD = "Pong-v5", "mpe2.simple_spread_v4:parallel_env"
-CHEETAH, TAG = "HalfCheetah-v5", "mpe2.simple_tag_v4:parallel_env"
+PONG, CHEETAH, TAG = "Pong-v5", "HalfCheetah-v5", "mpe2.simple_tag_v4:parallel_env"
 QUIET = ["--tracking-uri=none", "--set=run.log_model=false", "--set=evaluation.episodes=0"]
 Until = Callable[[list[dict], float], bool]
 
@@ -51,11 +50,18 @@ class Benchmark:
         recipe["hidden"] = [64, 64]
         self._speeds("recurrent_speed", [CHEETAH, *flags], "sb3-recurrent", CHEETAH, recipe)
 
-    def spread(self) -> None:
-        self._race_rllib("spread", SPREAD, "--set=policy.critic_only=state")
-
     def tag(self) -> None:
-        self._race_rllib("tag", TAG, "--set=agents.frozen.agent=random")
+        """How soon dist_pg has the return that RLlib has at the end of its time."""
+        minutes, rows = self._options.minutes or 5, []
+        for seed in self._options.seeds:
+            peer = self._run("tag RLlib", seed, self._peer("rllib-mpe", TAG, seed), after(minutes))
+            goal = smoothed(peer["curve"])[-1][1]
+            command = ours(TAG, "--set=agents.frozen.agent=random", seed=seed)
+            own = self._run("tag", seed, command, past(goal, minutes))
+            arrival = next((f"{at:.0f}" for at, y in smoothed(own["curve"]) if y >= goal), "never")
+            rows.append([seed, f"{goal:.1f}", f"{peer['curve'][-1][0]:.0f}", arrival])
+        header = ["Seed", "RLlib's return", "Its seconds", "dist_pg's seconds"]
+        print_table("other_tasks tag", header, rows)
 
     def _speeds(self, part: str, arguments: list[str], peer: str, env: str, recipe: dict) -> None:
         until, runs = after(self._options.minutes or 1), {"dist_pg": [], peer: []}
@@ -71,19 +77,6 @@ class Benchmark:
 
         rows = [["Steps/s", *cells("steps_per_s")], ["Peak MB", *cells("peak_megabytes")]]
         print_table(f"other_tasks {part}", ["", *runs, "Ratio of medians"], rows)
-
-    def _race_rllib(self, name: str, env: str, option: str) -> None:
-        """How soon dist_pg has the return that RLlib has at the end of its time."""
-        minutes, rows = self._options.minutes or 5, []
-        for seed in self._options.seeds:
-            command = self._peer("rllib-mpe", env, seed)
-            peer = self._run(f"{name} RLlib", seed, command, after(minutes))
-            goal = smoothed(peer["curve"])[-1][1]
-            own = self._run(name, seed, ours(env, option, seed=seed), past(goal, minutes))
-            arrival = next((f"{at:.0f}" for at, y in smoothed(own["curve"]) if y >= goal), "never")
-            rows.append([seed, f"{goal:.1f}", f"{peer['curve'][-1][0]:.0f}", arrival])
-        header = ["Seed", "RLlib's return", "Its seconds", "dist_pg's seconds"]
-        print_table(f"other_tasks {name}", header, rows)
 
     def _peer(self, name: str, env: str, seed: int = 1, recipe: dict | None = None) -> list:
         python = self._options.python or contenders.install()
@@ -121,7 +114,7 @@ def smoothed(points: list, width: int = 5) -> list[tuple[float, float]]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["pong", "pong_speed", "recurrent_speed", "spread", "tag"]
+    parts = ["pong", "pong_speed", "recurrent_speed", "tag"]
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--minutes", type=float, help="for each run that ends by the clock")

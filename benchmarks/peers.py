@@ -32,7 +32,7 @@ OUR_WORK = {
     "steps": 10**7,
 }
 START_SECONDS = 300  # A trainer that needs longer has hung.
-LOST_BY = 3  # A peer is cut off at this multiple of dist_pg's time.
+LOST_BY = 2  # A peer is cut off at this multiple of dist_pg's time.
 
 
 @dataclass(eq=False)

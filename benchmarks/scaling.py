@@ -1,7 +1,6 @@
 """Whether more workers, more steps and spare time give a better policy, with nothing else set."""
 
 import argparse
-import shlex
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean, median
@@ -11,26 +10,19 @@ from measuring import DIST_PG, Results, curve, watch
 from tables import PAGE, print_table
 
 HERE = Path(__file__).resolve().parent
-LOCOMOTION = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
 LONG = [("HalfCheetah-v5", "5M"), ("Walker2d-v5", "5M"), ("Ant-v5", "5M"), ("Humanoid-v5", "3M")]
 GOAL = 4000
-RETURNS = ["Task", "Steps", "Return", "By seed"]
 QUIET = ["--tracking-uri=none", "--set=run.log_model=false", "--set=evaluation.every=1e9"]
 
 
 def train(target: str, seed: int, options: list[str]) -> dict:
-    """Options after the word `resume` are for that command, which then follows."""
-    cut = options.index("resume") if "resume" in options else len(options)
-    first = [*DIST_PG, "train", target.replace("BENCHMARKS", str(HERE)), f"--seed={seed}"]
-    commands = [[*first, "--out=run", *QUIET, *options[:cut]]]
-    commands += [[*DIST_PG, *options[cut:], "run"]] if options[cut:] else []
-    rows = watch(["sh", "-c", " && ".join(map(shlex.join, commands))])["rows"]
+    command = [*DIST_PG, "train", target.replace("BENCHMARKS", str(HERE)), f"--seed={seed}"]
+    rows = watch([*command, "--out=run", *QUIET, *options])["rows"]
     evaluations = [row["evaluation/return"] for row in rows if "evaluation/return" in row]
     rows = [row for row in rows if "lag/mean" in row]
     return {
         "return": rows[-1]["episode/return"],
         "evaluation": evaluations[-1] if evaluations else None,
-        "first_evaluation": evaluations[0] if evaluations else None,
         "steps": rows[-1]["step"],
         "seconds": rows[-1]["time"],
         "passes": fmean(row["learner/passes"] for row in rows),
@@ -40,38 +32,16 @@ def train(target: str, seed: int, options: list[str]) -> dict:
 
 
 class Benchmark:
-    def __init__(self, results: Results, seeds: list[int] | None, parallel: int) -> None:
+    def __init__(self, results: Results, seeds: list[int], parallel: int) -> None:
         self._results, self._seeds, self._parallel = results, seeds, parallel
 
     def long(self) -> None:
         runs = self._runs([(env, [f"--steps={steps}"]) for env, steps in LONG])
-        rows = [[*case, *cells(each, "return")] for case, each in zip(LONG, runs, strict=True)]
-        print_table("scaling long", RETURNS, rows)
-
-    def workers(self) -> None:
-        cases = [(env, count) for env in LOCOMOTION[:2] for count in (2, 16, 64)]
-        jobs = [(env, ["--steps=500k", f"--workers={count}"]) for env, count in cases]
-        runs = self._runs(jobs, seeds=[1, 2, 3, 4])
-        rows = [[*case, *cells(each, "evaluation")] for case, each in zip(cases, runs, strict=True)]
-        print_table("scaling workers", ["Task", "Workers", "Evaluation", "By seed"], rows)
-
-    def resumed(self) -> None:
-        half_way, go_on = "--set=stop_at_return=2500", "--set=stop_at_return=null"
-        cases = {
-            "Stopped at 2,500, resumed with 16 workers": [
-                half_way,
-                "resume",
-                go_on,
-                "--workers=16",
-            ],
-            "Finished, resumed to 1M steps": ["resume", "--steps=1M"],
-        }
-        runs = self._runs([("HalfCheetah-v5", ["--steps=500k", *each]) for each in cases.values()])
         rows = [
-            [name, *cells(each, "first_evaluation"), *cells(each, "evaluation")]
-            for name, each in zip(cases, runs, strict=True)
+            [*case, cells(each, "return")[1], cells(each, "evaluation")[1]]
+            for case, each in zip(LONG, runs, strict=True)
         ]
-        print_table("scaling resumed", ["Run", "Before", "By seed", "After", "By seed"], rows)
+        print_table("scaling long", ["Task", "Steps", "In training", "Deterministic"], rows)
 
     def race(self) -> None:
         counts, figure = (2, 8, 32), Figure(figsize=(7, 3.6), layout="constrained")
@@ -101,10 +71,9 @@ class Benchmark:
         ]
         print_table("scaling reuse", ["Reuse", "Steps", "By seed", "Mean epochs"], rows)
 
-    def _runs(self, jobs: list[tuple], seeds: list[int] | None = None) -> list[list[dict]]:
+    def _runs(self, jobs: list[tuple]) -> list[list[dict]]:
         """Each job's runs. Only those that have no result yet are made."""
-        seeds = self._seeds or seeds or [1, 2, 3]
-        keys = [[{"target": t, "seed": seed, "options": o} for seed in seeds] for t, o in jobs]
+        keys = [[{"target": t, "seed": n, "options": o} for n in self._seeds] for t, o in jobs]
         missing = [key for by_seed in zip(*keys, strict=True) for key in by_seed]
         missing = [key for key in missing if not self._results.find(**key)]
         with ThreadPoolExecutor(self._parallel) as pool:
@@ -116,9 +85,9 @@ def slow(workers: int, *options: str) -> tuple[str, list[str]]:
     return "BENCHMARKS/slow_cheetah.yaml", [f"--workers={workers}", *options]
 
 
-def cells(runs: list[dict], name: str, decimals: int = 0) -> list[str]:
+def cells(runs: list[dict], name: str) -> list[str]:
     values = [run[name] for run in runs]
-    mean, *each = (f"{value:,.{decimals}f}" for value in (fmean(values), *values))
+    mean, *each = (f"{value:,.0f}" for value in (fmean(values), *values))
     return [mean, " / ".join(each)]
 
 
@@ -126,7 +95,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parts = [name for name in vars(Benchmark) if not name.startswith("_")]
     parser.add_argument("parts", nargs="+", choices=parts)
-    parser.add_argument("--seeds", type=int, nargs="+")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--parallel", type=int, default=1, help="runs at a time")
     parser.add_argument("--results", type=Path, default="build/scaling.jsonl")
     arguments = parser.parse_args()

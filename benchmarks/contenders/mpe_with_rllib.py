@@ -1,4 +1,4 @@
-"""RLlib's PPO on MPE's simple_spread, or as simple_tag's chasers of a random runner.
+"""RLlib's PPO as the chasers of a random runner, in MPE's simple_tag.
 
 Three agents share one policy, and steps are the agents'.
 """
@@ -6,7 +6,7 @@ Three agents share one policy, and steps are the agents'.
 import os
 
 import ray
-from mpe2 import simple_spread_v4, simple_tag_v4
+from mpe2 import simple_tag_v4
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 from protocol import job, report, returns
 from ray.rllib.algorithms.ppo import PPOConfig
@@ -35,9 +35,8 @@ class Chasers(BaseParallelWrapper):
         return tuple({x: part[x] for x in part if x != PREY} for part in answer)
 
 
-make = Chasers if "simple_tag" in job.env else simple_spread_v4.parallel_env
 ray.init("local", num_cpus=max(os.cpu_count(), RUNNERS + 1), include_dashboard=False)
-register_env("mpe", lambda _: ParallelPettingZooEnv(make()))
+register_env("mpe", lambda _: ParallelPettingZooEnv(Chasers()))
 algorithm = (
     PPOConfig()
     .environment("mpe")
