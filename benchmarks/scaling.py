@@ -26,7 +26,6 @@ def train(target: str, seed: int, options: list[str]) -> dict:
         "steps": rows[-1]["step"],
         "seconds": rows[-1]["time"],
         "passes": fmean(row["learner/passes"] for row in rows),
-        "workers_waiting": fmean(row["waiting/workers"] for row in rows),
         "curve": curve(rows),
     }
 

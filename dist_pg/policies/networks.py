@@ -104,12 +104,8 @@ class Actor(nn.Module):
         remembered = self._recall(encoded, memory)
         return torch.cat([inputs, remembered], 1), self.memory_after(encoded, remembered)
 
-    def output(self, features: Tensor) -> Tensor:
-        """Of what `step` has given."""
-        return self.masked(self.mlp(self.encode(features)), features)
-
     def output_and_memory(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """`step` and `output`, with one pass of the encoder."""
+        """For one observation per environment: the MLP's masked output, and the memory after it."""
         is_packed = unpacking.is_packed(observation)
         encoded, allowed = self._encode_each(
             observation if is_packed else self.normalize(observation)

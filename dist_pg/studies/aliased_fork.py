@@ -19,7 +19,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from dist_pg.config import validate
+from dist_pg.config import LearnerConfig, validate
 from dist_pg.estimators import coefficients
 from dist_pg.experience.batch import MAIN_POLICY, Batch, from_lanes
 from dist_pg.learning.learner import Learner
@@ -36,7 +36,7 @@ PAY = np.array([[2.0, 0.0], [0.0, 1.0]])  # by room and action
 SPACES = Spaces(Box(0, 1, (2,)), Discrete(2))
 # How many updates old the sampling policy is. Recorded data are always those of the first.
 SOURCES = {"fresh data": 0, f"lag {LONG_LAG}": LONG_LAG, "recorded data": UPDATES}
-BOUNDS = 2.0, math.inf  # learner.behavior_bound: the default, and none
+BOUNDS = LearnerConfig().behavior_bound, math.inf
 
 
 def run(figure: Figure, generator: torch.Generator) -> list[Row]:
@@ -140,7 +140,7 @@ def learned_return(settings: Mapping[str, object], lag: int, seed: int) -> float
 
 @torch.no_grad()
 def _chances(networks: ActorCritic) -> np.ndarray:
-    return networks.actor.output(torch.eye(2)).softmax(1)[:, 0].double().numpy()
+    return networks.actor.output_for(torch.eye(2), None).softmax(1)[:, 0].double().numpy()
 
 
 def _sample(chances: np.ndarray, version: int, generator: np.random.Generator) -> Batch[np.ndarray]:

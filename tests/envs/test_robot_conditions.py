@@ -175,8 +175,8 @@ def test_the_symmetry_term_compares_the_policy_with_its_mirror_image(history):
     def means(observations):
         memory, found = torch.zeros(4, actor.memory_width), []
         for each in observations:
-            features, memory = actor.step(each, memory)
-            found.append(actor.output(features))
+            output, memory = actor.output_and_memory(each, memory)
+            found.append(output)
         return torch.stack(found)[5:]
 
     error = means(rows[..., [0, 2, 1]] * torch.tensor([-1, 1, 1])) - (1 - means(rows))

@@ -19,7 +19,7 @@ POSITIONS = torch.eye(15)
 
 def lines_of_play(networks):
     """Each one's chance, and for each move its position, its log-probability and its return."""
-    log_probs = networks.actor.output(networks.actor.normalize(POSITIONS)).log_softmax(1)
+    log_probs = networks.actor.output_for(networks.actor.normalize(POSITIONS), None).log_softmax(1)
     for moves in itertools.product((0, 1), repeat=3):
         path = list(itertools.accumulate(moves, lambda at, move: 2 * at + 1 + move, initial=0))
         pay = [Tiny.PAY[position] for position in path[1:]]
@@ -40,7 +40,7 @@ def test_the_gradient_is_each_players_own_on_a_tiny_game():
     )
     batch = on_cpu(sampler.sample(learner.snapshot(), 4500).batches[0])
     coefficient = score(networks, batch, learner.config, gamma=1).coefficient
-    output = networks.actor.output(networks.actor.normalize(batch.observation))
+    output = networks.actor.output_for(networks.actor.normalize(batch.observation), None)
     found = coefficient @ networks.actor.distribution.log_prob(output, batch.action)
     exact, found = (torch.cat(torch.autograd.grad(x, weight)) for x in (exact, found))
     np.testing.assert_allclose(found / found.norm(), exact / exact.norm(), atol=0.03)

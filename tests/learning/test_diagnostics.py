@@ -15,7 +15,7 @@ CONTINUOUS = {"env_kwargs": {"continuous": True}}
 
 
 def gaussian(actor, inputs):
-    return Normal(actor.output(inputs), actor.distribution.log_std.exp())
+    return Normal(actor.output_for(inputs, None), actor.distribution.log_std.exp())
 
 
 @torch.no_grad()

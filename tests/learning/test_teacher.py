@@ -87,8 +87,8 @@ def test_the_term_is_the_kl_from_a_teacher_with_a_memory_of_its_own():
     for row, age in zip(batch.observation[:, [0, 1, 2, 5]], batch.age, strict=True):
         if not age:
             memory = torch.zeros(1, actor.memory_width)
-        features, memory = actor.step(row[None], memory)
-        outputs.append(actor.output(features))
+        output, memory = actor.output_and_memory(row[None], memory)
+        outputs.append(output)
     mean, log_std, logits = actor.distribution.natural_form(torch.cat(outputs))
     own = replay.policy
     expected = kl_divergence(Normal(mean, log_std.exp()), Normal(own.mean, own.std)).sum(1)

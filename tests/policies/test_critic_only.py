@@ -47,13 +47,12 @@ def test_a_nan_in_those_keys_reaches_the_value_and_never_the_action(hidden, memo
     policy.adopt(networks.actor.weights())
     without = spaces.of_actor.observations.encode(observation)[None]
     with torch.no_grad():
-        expected = networks.actor.output(
-            networks.actor.step(*map(torch.tensor, (without, state)))[0]
-        )
+        expected, _ = networks.actor.output_and_memory(*map(torch.tensor, (without, state)))
         for rows in (clean, poisoned):
-            features = networks.actor.step(torch.tensor(rows), torch.tensor(state))[0]
-            assert torch.equal(networks.actor.output(features), expected)
+            output, _ = networks.actor.output_and_memory(torch.tensor(rows), torch.tensor(state))
+            assert torch.equal(output, expected)
             np.testing.assert_allclose(policy.output(rows, state)[0], expected, atol=1e-4)
+            features = networks.actor.step(torch.tensor(rows), torch.tensor(state))[0]
             of_critic = networks.critic_features(features, torch.tensor(rows), torch.zeros(1))
             value = networks.critic(of_critic, torch.zeros(1))
             assert value.isnan().item() == (rows is poisoned)
